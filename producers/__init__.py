@@ -1,0 +1,1 @@
+"""The PyTorch encoders: MBGR, CCE and DCE."""

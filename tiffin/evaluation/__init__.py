@@ -1,0 +1,1 @@
+"""Metrics, the lift report and its advice."""

@@ -1,0 +1,1 @@
+"""From published views to the ranker's inputs, by the same code in training and serving."""

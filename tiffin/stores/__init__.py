@@ -1,0 +1,1 @@
+"""Where features live: Parquet history, Feast and Milvus."""

@@ -1,0 +1,51 @@
+"""What a look-up returns, whichever store answered it."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiffin.arrays import Flags, Ints, Texts, Times
+
+
+@dataclass(frozen=True)
+class Ragged:
+    """A list column: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    values: NDArray[Any]
+    offsets: Ints
+
+
+@dataclass(frozen=True)
+class Found:
+    """Rows of a view, each held once however many keys it answers. There may be rows that answer none."""
+
+    columns: dict[str, NDArray[Any]]
+    """Scalars as (rows,) and vectors as (rows, width). `event_timestamp` is when the row became servable."""
+    lists: dict[str, Ragged]
+    index: Ints
+    """For each key asked, its row, or -1."""
+
+    @property
+    def missing(self) -> Flags:
+        return self.index < 0
+
+    def take(self, name: str) -> NDArray[Any]:
+        """A column's value for each key asked; zero where the key is missing."""
+        column = self.columns[name]
+        if not len(column):
+            return np.zeros((len(self.index), *column.shape[1:]), column.dtype)
+        values = column[self.index]
+        values[self.missing] = 0
+        return values
+
+
+class Source(Protocol):
+    """One space's features, as they stood at given times."""
+
+    def lookup(self, view: str, times: Times, **keys: Texts) -> Found:
+        """For each key, the newest row that was servable at its time."""
+
+    def data_until(self, times: Times) -> Times:
+        """The cutoff of the newest snapshot that was servable at each time; -1 where there was none."""

@@ -1,0 +1,6 @@
+"""A workspace and the spaces, snapshots and releases in it."""
+
+from tiffin.workspace.folder import CONFIG_NAME, Workspace, user_digest
+from tiffin.workspace.records import EMBEDDING_FAMILIES, Family, Release, Snapshot, Space
+
+__all__ = ["CONFIG_NAME", "EMBEDDING_FAMILIES", "Family", "Release", "Snapshot", "Space", "Workspace", "user_digest"]
