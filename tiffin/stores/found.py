@@ -44,6 +44,9 @@ class Found:
 class Source(Protocol):
     """One space's features, as they stood at given times."""
 
+    def has(self, view: str) -> bool:
+        """Whether the space has the view. Looking up one that it lacks raises KeyError."""
+
     def lookup(self, view: str, times: Times, **keys: Texts) -> Found:
         """For each key, the newest row that was servable at its time."""
 
