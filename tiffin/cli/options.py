@@ -14,6 +14,11 @@ SpaceName = Annotated[
 ReleaseName = Annotated[
     str | None, Option("--release", help="The release. By default the live one, else the newest.", show_default=False)
 ]
+Only = Annotated[str | None, Option(metavar="mbgr,cce,dce", help="Fit these families of embeddings, not all.")]
 Out = Annotated[Path, Option("--out", help="The file to write. Its ending gives the format.")]
 
 HERE = Path()
+
+
+def families(only: str | None) -> list[str] | None:
+    return None if only is None else [name.strip().lower() for name in only.split(",")]

@@ -44,6 +44,8 @@ class Snapshot(Record):
 
     data_until: datetime
     servable_at: datetime
+    live: bool
+    """Whether `servable_at` is the wall clock, and not a past date's."""
     log: str
     """The fingerprint of the input it was made from."""
     language: bool

@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo demo-live test lint bench wheel-check
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt torch
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/tiffin example takeout demo
+	$(BIN)/tiffin run -C demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+# mypy and import-linter need the folders arranged as they are installed.
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/tree && mkdir -p build/tree/tiffin
+	ln -s $(abspath $(filter-out %__pycache__,$(wildcard tiffin/*)) feature_repo producers ranker_tf streaming) build/tree/tiffin
+	cd build/tree && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache tiffin
+
+bench: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.$(subst -,_,$(or $(NAME),$(error Name a benchmark: make bench NAME=mbgr))) $(ARGS)
