@@ -1,0 +1,53 @@
+"""Vectors kept by model and text, so that nothing is encoded twice."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from tiffin.arrays import Floats
+from tiffin.errors import TiffinError
+from tiffin.progress import track
+
+CHUNK = 2048
+"""Texts between two commits: the most that a kill can lose."""
+
+
+def cached_vectors(
+    texts: Sequence[str], identity: Iterable[str], encode: Callable[[list[str]], Floats], cache: Path
+) -> Floats:
+    """(texts, width). `encode` gets only texts that no process has encoded under this `identity`."""
+    salt = json.dumps(list(identity))
+    keys = {text: hashlib.sha256((salt + text).encode(errors="surrogatepass")).digest() for text in texts}
+    path = cache / "vectors.sqlite"
+    cache.mkdir(parents=True, exist_ok=True)
+    try:
+        with closing(sqlite3.connect(path, timeout=120)) as db:
+            db.execute("create table if not exists vectors (key blob primary key, vector blob not null)")
+            known = {
+                text: row[0]
+                for text, key in keys.items()
+                if (row := db.execute("select vector from vectors where key = ?", [key]).fetchone())
+            }
+            # Texts of like length make full batches.
+            missing = sorted(keys.keys() - known.keys(), key=lambda text: (len(text), text))
+            starts = range(0, len(missing), CHUNK)
+            for start in track(starts, "Encoding text") if len(starts) > 1 else starts:
+                chunk = missing[start : start + CHUNK]
+                known.update(zip(chunk, map(bytes, _finite(encode(chunk))), strict=True))
+                with db:
+                    db.executemany("insert or ignore into vectors values (?, ?)", [(keys[t], known[t]) for t in chunk])
+    except sqlite3.DatabaseError as error:
+        raise TiffinError(f"{path}: {error}. The file is only a cache: if it is damaged, delete it.") from error
+    flat = np.frombuffer(bytearray().join(known[text] for text in texts), np.float32)
+    return flat.reshape(len(texts), -1 if len(texts) else 0)
+
+
+def _finite(vectors: Floats) -> Floats:
+    if not np.isfinite(vectors).all():
+        raise TiffinError('A text model gave values that are not finite. Try precision = "float32" under [models].')
+    return np.ascontiguousarray(vectors, np.float32)
