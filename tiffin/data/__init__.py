@@ -1,1 +1,25 @@
-"""data."""
+"""The user's tables, read into one canonical log that can be viewed as of any time."""
+
+from tiffin.data.calendar import DAY_TYPES, DAYPARTS
+from tiffin.data.catalogue import public_item_id
+from tiffin.data.contexts import CANONICAL, Contexts, area_of
+from tiffin.data.ingest import ingest
+from tiffin.data.log import Log, Past, open_log
+from tiffin.data.rows import read_rows, write_rows
+from tiffin.data.weather import normalise_weather
+
+__all__ = [
+    "CANONICAL",
+    "DAYPARTS",
+    "DAY_TYPES",
+    "Contexts",
+    "Log",
+    "Past",
+    "area_of",
+    "ingest",
+    "normalise_weather",
+    "open_log",
+    "public_item_id",
+    "read_rows",
+    "write_rows",
+]

@@ -1,0 +1,40 @@
+"""Which merchant and business an item ID stands for."""
+
+import pyarrow as pa
+
+from tiffin.data.distinct import distinct
+from tiffin.errors import TiffinError
+
+ONE_BUSINESS = "all"
+UNKNOWN_BUSINESS = "unknown"
+
+SEPARATOR = "\x1f"
+"""Joins an ID that two businesses share to its business. Input IDs cannot contain it."""
+
+
+def public_item_id(key: str) -> str:
+    """The ID as the user wrote it, from the `item_id` that Tiffin stores."""
+    return key.partition(SEPARATOR)[0]
+
+
+class Catalogue:
+    """Built from the canonical items' `item_id` and `business`."""
+
+    def __init__(self, items: pa.Table) -> None:
+        self._business = dict(zip(items["item_id"].to_pylist(), items["business"].to_pylist(), strict=True))
+        self._shared = {public_item_id(key) for key in self._business if SEPARATOR in key}
+        named = set(self._business.values()) - {None}
+        self._fallback = UNKNOWN_BUSINESS if len(named) > 1 else next(iter(named), ONE_BUSINESS)
+
+    def resolve(self, item_id: pa.Array, business: pa.Array) -> tuple[pa.Array, pa.Array]:
+        """Each row's stored item key and its business: the row's own, else the item's."""
+        pairs, codes = distinct(item_id, business)
+        keys = [self._key(item, own) if item in self._shared else item for item, own in pairs]
+        businesses = [own or self._business.get(item) or self._fallback for item, own in pairs]
+        return pa.array(keys, pa.string()).take(codes), pa.array(businesses, pa.string()).take(codes)
+
+    @staticmethod
+    def _key(item_id: str, business: str | None) -> str:
+        if not business:
+            raise TiffinError(f'item "{item_id}" is in two businesses of the catalogue. Give the row a business.')
+        return item_id + SEPARATOR + business

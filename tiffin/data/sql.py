@@ -1,0 +1,24 @@
+"""DuckDB connections, and quoting for the places where DuckDB takes no bound parameter."""
+
+import uuid
+from pathlib import Path
+
+import duckdb
+
+
+def connect(cache: Path) -> duckdb.DuckDBPyConnection:
+    """An in-memory database that works in UTC whatever the host's zone, and spills under `cache`."""
+    cache.mkdir(parents=True, exist_ok=True)
+    db = duckdb.connect(
+        config={"temp_directory": str(cache / f"spill-{uuid.uuid4().hex}"), "autoinstall_known_extensions": False}
+    )
+    db.execute("set global TimeZone = 'UTC'; set global Calendar = 'gregorian'; set enable_progress_bar = false")
+    return db
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str | Path) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
