@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo demo-live test lint bench wheel-check
+.PHONY: install demo demo-live test lint bench
 
 install: $(INSTALLED)
 

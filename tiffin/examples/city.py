@@ -69,7 +69,9 @@ def _stores(count: int, areas: pd.DataFrame, days: int, rng: np.random.Generator
     sizes = np.maximum(1, np.round(np.array(list(BUSINESS_SHARES.values())) * count)).astype(int)
     business = np.repeat(list(BUSINESS_SHARES), sizes)
     area = np.concatenate([np.sort(rng.integers(len(areas), size=size)) for size in sizes])
-    category = np.concatenate([rng.choice(CATEGORIES[name], size) for name, size in zip(CATEGORIES, sizes, strict=True)])
+    category = np.concatenate(
+        [rng.choice(CATEGORIES[name], size) for name, size in zip(CATEGORIES, sizes, strict=True)]
+    )
     count = len(business)
     trait = rng.integers(len(TRAITS), size=count)
     return pd.DataFrame(

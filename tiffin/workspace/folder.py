@@ -52,6 +52,10 @@ class Workspace:
         finally:
             lock.release()
 
+    def promoting(self) -> FileLock:
+        """Held while the pointer is read and moved. Apart from `writing`, so that a rollback never waits for a job."""
+        return FileLock(self.state / "pointer.lock")
+
     def space_path(self, name: str) -> Path:
         return self.state / "spaces" / name / "space.json"
 
