@@ -1,0 +1,139 @@
+"""The producer of counts and histories: tallies per user, item, area and business, and each user's last clicks."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tiffin.clock import DAY
+from tiffin.data import Past
+from tiffin.features.counting_tables import Frozen, attribute_columns, create_tables, tally_sql
+from tiffin.features.counts import crossed_facets
+from tiffin.features.job import Job, Tables
+from tiffin.features.tallies import STATISTICS, key
+from tiffin.files import write_text
+from tiffin.stores import ragged, vectors
+
+FROZEN = "frozen.json"
+PAIRS_PER_PIECE = 1_000_000
+PLACES = 128
+
+SHARED_TALLIES = 1024
+"""Kept per area and per business. Many requests read these rows, so they are shorter than a user's."""
+
+
+def fit(job: Job) -> dict[str, Any]:
+    """Fix each business's usual rates, and the bands of numeric attributes."""
+    found = job.past.db.sql("""
+        select business, count(*), count_if(clicked), coalesce(count_if(converted), 0)
+        from events group by business order by business""").fetchall()
+    counts = np.array([row[1:] for row in found], float).reshape(-1, 3)
+    usual = counts[:, 1:].sum(0) / max(counts[:, 0].sum(), 1)
+    smoothed = (counts[:, 1:] + 50 * usual) / (counts[:, :1] + 50)
+    # Binary fractions, so that sums of them are exact in whatever order threads add them.
+    usual, smoothed = np.round(usual * 2**20) / 2**20, np.round(smoothed * 2**20) / 2**20
+    frozen = Frozen(
+        rates={row[0]: rates for row, rates in zip(found, smoothed.tolist(), strict=True)},
+        usual=usual.tolist(),
+        items=_bands(job.past, "items"),
+        users=_bands(job.past, "users"),
+    )
+    write_text(job.folder / FROZEN, frozen.model_dump_json())
+    return {"click_rate": frozen.usual[0], "businesses": len(found)}
+
+
+def snapshot(job: Job) -> Tables:
+    past = job.past
+    facets = create_tables(past, Frozen.model_validate_json((job.folder / FROZEN).read_bytes()))
+    for piece in _users(job, crossed_facets("user", facets)):
+        yield "counts_user", piece
+    yield "counts_item", _with_tally(past, f"""
+        select * exclude (lat, lon) from (
+            select *, [coalesce(lat, 0), coalesce(lon, 0), (lat + lon is not null)::int]::float[3] as position
+            from keyed_items
+        ) left join (select item_id, {tally_sql(past)} from pairs group by all) using (item_id)
+        order by item_id""")  # fmt: skip
+    if "event_business" in past.has:
+        query = f"select item_id, business, {tally_sql(past)} from pairs group by all order by all"
+        yield "counts_offer", _with_tally(past, query)
+    for owner, column in {"business": "business", "area": "area_id"}.items():
+        query = f"select distinct {column} from pairs where {column} is not null order by all"
+        if len(owners := past.db.sql(query).to_arrow_table()):
+            rows = _tallies(past, column, crossed_facets(owner, facets), f"{column} is not null", SHARED_TALLIES)
+            yield f"counts_{owner}", _with_lists(owners, rows, keys=["key"], tallies=list(STATISTICS))
+
+
+def _bands(past: Past, table: str) -> dict[str, list[float] | None]:
+    def edges(column: str) -> list[float]:
+        [(found,)] = past.db.sql(f"select quantile_disc({column}, [0.2, 0.4, 0.6, 0.8]) from {table}").fetchall()
+        return sorted(set(found or []))
+
+    return {
+        name: edges(column) if number else None for name, (column, number) in attribute_columns(past, table).items()
+    }
+
+
+def _users(job: Job, facets: list[str]) -> Iterator[pa.Table]:
+    db, settings = job.past.db, job.config.counts
+    [(pairs,)] = db.sql("select count(*) from pairs").fetchall()
+    pieces = max(1, math.ceil(pairs / PAIRS_PER_PIECE))
+    category = "key_category" if "category" in facets else "0"
+    located = "coalesce(i.lat, 0)::float as lat, coalesce(i.lon, 0)::float as lon"
+    for piece in range(pieces):
+        chosen = f"user_id is not null and hash(user_id) % {pieces} = {piece}"
+        users = db.sql(f"from keyed_users where {chosen} order by user_id").to_arrow_table()
+        tallies = _tallies(job.past, "user_id", [*facets, "business", "area"], chosen, settings.tallies)
+        history = db.sql(f"""
+            select user_id, key_item, {category} as key_category, key('area', area_id) as key_area, {located},
+                   (i.lat + i.lon is not null)::float as located, hour::float as hour,
+                   (day_type = 'weekend')::float as weekend, (epoch_us(timestamp) / {DAY})::float as day,
+                   coalesce(converted, false)::float as converted
+            from (
+                select *, row_number() over (
+                    partition by user_id order by timestamp desc, item_id, area_id, converted) as position
+                from (select user_id, item_id, timestamp, area_id, hour, day_type, converted from clicks where {chosen})
+                qualify position <= {settings.history}
+            ) join keyed_items i using (item_id) order by user_id, position""").to_arrow_table()
+        places = db.sql(f"""
+            select user_id, {located}, sum(clicks)::float as clicks
+            from pairs join keyed_items i using (item_id) where {chosen} and clicks > 0 and lat + lon is not null
+            group by user_id, item_id, i.lat, i.lon
+            qualify row_number() over (partition by user_id order by max(last_click) desc, item_id) <= {PLACES}
+            order by user_id, item_id""").to_arrow_table()
+        users = _with_lists(users, tallies, keys=["key"], tallies=list(STATISTICS))
+        users = _with_lists(users, history, history_keys=history.column_names[1:4], history=history.column_names[4:])
+        yield _with_lists(users, places, places=places.column_names[1:])
+
+
+def _tallies(past: Past, owner: str, facets: list[str], chosen: str, limit: int) -> pa.Table:
+    """Each owner's most clicked keys and its total, in the order of owner and key."""
+    keys = [str(key("all")), *(f"key_{facet}" for facet in facets)]
+    tallies = " union all ".join(
+        f"select {owner}, {column}::bigint as key, {tally_sql(past)} from pairs where {chosen} group by 1, 2"
+        for column in keys
+    )
+    return past.db.sql(f"""
+        from ({tallies}) where key is not null
+        qualify row_number() over (partition by {owner} order by clicks desc, shown desc, key) <= {limit}
+        order by {owner}, key""").to_arrow_table()
+
+
+def _matrix(rows: pa.Table, names: list[str]) -> Any:
+    return np.column_stack([rows[name].fill_null(0).to_numpy() for name in names])
+
+
+def _with_tally(past: Past, query: str) -> pa.Table:
+    rows = past.db.sql(query).to_arrow_table()
+    return rows.drop_columns(list(STATISTICS)).append_column("tally", vectors(_matrix(rows, list(STATISTICS))))
+
+
+def _with_lists(owners: pa.Table, rows: pa.Table, **lists: list[str]) -> pa.Table:
+    """Give each owner the named columns of its rows, record after record. Both tables are sorted by their first."""
+    lengths = np.bincount(pc.index_in(rows[0], owners[0]).to_numpy(), minlength=len(owners))
+    for name, columns in lists.items():
+        offsets = np.append(0, lengths.cumsum()) * len(columns)
+        owners = owners.append_column(name, ragged(_matrix(rows, columns).ravel(), offsets))
+    return owners
