@@ -1,19 +1,35 @@
 """Where features live: Parquet history, Feast and Milvus. Importing this imports neither Feast nor pymilvus."""
 
+import sys
+from importlib import import_module
+from types import ModuleType
+
 from tiffin.stores.columns import ragged, searchable, to_matrix, vectors, view_table
 from tiffin.stores.found import Found, Ragged, Source
+from tiffin.stores.history import read_view, views
 from tiffin.stores.memory import MemorySource
+from tiffin.stores.offline import OfflineSource
+from tiffin.stores.publishing import publish
 from tiffin.stores.repo import copy_feature_repo
 
 __all__ = [
     "Found",
     "MemorySource",
+    "OfflineSource",
     "Ragged",
     "Source",
     "copy_feature_repo",
+    "publish",
     "ragged",
+    "read_view",
     "searchable",
     "to_matrix",
     "vectors",
     "view_table",
+    "views",
 ]
+
+# Feast imports PyTorch wherever it is installed, for the sake of `to_tensor`. This has it wait until that is called.
+_lazy_torch = ModuleType("feast.torch_wrapper")
+vars(_lazy_torch)["get_torch"] = lambda: import_module("torch")
+sys.modules.setdefault(_lazy_torch.__name__, _lazy_torch)

@@ -44,6 +44,8 @@ class Found:
 class Source(Protocol):
     """One space's features, as they stood at given times."""
 
+    space: str
+
     def has(self, view: str) -> bool:
         """Whether the space has the view. Looking up one that it lacks raises KeyError."""
 

@@ -27,7 +27,8 @@ def rows_of(positions: Mapping[Hashable, int], keys: Mapping[str, Texts]) -> Int
 class MemorySource:
     """One snapshot that is servable at every time."""
 
-    def __init__(self, views: Mapping[str, pa.Table], data_until: datetime) -> None:
+    def __init__(self, views: Mapping[str, pa.Table], data_until: datetime, space: str = "") -> None:
+        self.space = space
         self._until = to_micros(data_until)
         self._views = {}
         for view, table in views.items():

@@ -1,0 +1,64 @@
+"""The Parquet files behind a Feast view, where Tiffin's engines can read them themselves."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from feast import FeatureView, FileSource, RepoConfig
+from feast.data_format import ParquetFormat
+from feast.data_source import DataSource
+from feast.feature_view import DUMMY_ENTITY_ID
+
+from tiffin.stores.locks import locked
+from tiffin.stores.parquet import ParquetRows
+
+
+@dataclass(frozen=True)
+class ViewFiles:
+    """Column names are the files' own, before the source's field mapping."""
+
+    rows: ParquetRows
+    keys: dict[str, str]
+    features: dict[str, str]
+    order: list[str]
+    """The event timestamp, then the created timestamp if there is one."""
+
+
+def anchored(source: DataSource, config: RepoConfig) -> DataSource:
+    """`source`, with a relative path taken from the repository. Feast's DuckDB store takes the working directory."""
+    if not isinstance(source, FileSource) or "://" in source.path:
+        return source
+    source = copy.copy(source)
+    source.file_options = copy.copy(source.file_options)
+    source.file_options.uri = FileSource.get_uri_for_file_path(config.repo_path, source.path)
+    return source
+
+
+@contextmanager
+def view_files(view: FeatureView, config: RepoConfig) -> Iterator[ViewFiles | None]:
+    """None unless `view` has entities and is read from local Parquet files that all have the same columns."""
+    source = anchored(view.batch_source, config)
+    keys = [column.name for column in view.entity_columns]
+    local = type(source) is FileSource and Path(source.path).exists()
+    if not (local and isinstance(source.file_format, ParquetFormat | None) and keys and DUMMY_ENTITY_ID not in keys):
+        yield None
+        return
+    path = Path(source.path)
+    with locked(path, shared=True):
+        paths = [path] if path.is_file() else sorted(path.rglob("*.parquet"))
+        schemas = [pq.read_schema(file) for file in paths]
+        original = {new: old for old, new in source.field_mapping.items()}
+        key_columns = {name: original.get(name, name) for name in keys}
+        features = {feature.name: original.get(feature.name, feature.name) for feature in view.features}
+        order = [original.get(name, name) for name in (source.timestamp_field, source.created_timestamp_column) if name]
+        covered = (
+            schemas
+            and all(schema == schemas[0] for schema in schemas)
+            and {*key_columns.values(), *features.values(), *order} <= set(schemas[0].names)
+            and all(pa.types.is_timestamp(schemas[0].field(name).type) for name in order)
+        )
+        yield ViewFiles(ParquetRows(paths, schemas[0]), key_columns, features, order) if covered else None

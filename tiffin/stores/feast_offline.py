@@ -1,0 +1,112 @@
+"""Feast's DuckDB offline store, with a point-in-time join that keeps every row and its order."""
+
+import copy
+from contextlib import ExitStack
+from typing import Any
+
+import ibis
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from feast import FeatureView, OnDemandFeatureView, RepoConfig
+from feast.infra.offline_stores.duckdb import DuckDBOfflineStore, DuckDBOfflineStoreConfig, _write_data_source
+from feast.infra.offline_stores.ibis import IbisRetrievalJob
+from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
+from feast.infra.offline_stores.offline_utils import infer_event_timestamp_from_entity_df
+
+from tiffin.arrays import Ints, Times
+from tiffin.clock import SECOND
+from tiffin.stores.asof import as_of, micros
+from tiffin.stores.feast_files import ViewFiles, anchored, view_files
+from tiffin.stores.parquet import ROW
+
+
+class AsOfOfflineStoreConfig(DuckDBOfflineStoreConfig):
+    type: str = "tiffin.stores.feast_offline.AsOfOfflineStore"
+
+
+class AsOfOfflineStore(DuckDBOfflineStore):
+    """Joins by DuckDB's ASOF JOIN on keys and times alone. All that it does not cover goes to Feast's own code."""
+
+    @staticmethod
+    def get_historical_features(
+        config: RepoConfig,
+        feature_views: list[FeatureView],
+        feature_refs: list[str],
+        entity_df: Any,
+        registry: Any,
+        project: str,
+        full_feature_names: bool = False,
+        **options: Any,
+    ) -> RetrievalJob:
+        on_demand = OnDemandFeatureView.get_requested_odfvs(feature_refs, project, registry)
+        with ExitStack() as stack:
+            sources = [stack.enter_context(view_files(view, config)) for view in feature_views]
+            covered = [(view, files) for view, files in zip(feature_views, sources, strict=True) if files]
+            plain = isinstance(entity_df, pd.DataFrame) and not options and len(covered) == len(sources)
+            if plain and all(view.mode != "substrait" for view in on_demand):
+                table, metadata = _join(entity_df, covered, feature_refs, full_feature_names)
+                return _JoinedJob(table, on_demand, full_feature_names, metadata, config)
+        feature_views = [copy.copy(view) for view in feature_views]
+        for view in feature_views:
+            view.batch_source = anchored(view.batch_source, config)
+        return DuckDBOfflineStore.get_historical_features(
+            config, feature_views, feature_refs, entity_df, registry, project, full_feature_names, **options
+        )
+
+    @staticmethod
+    def pull_latest_from_table_or_query(
+        config: RepoConfig, data_source: Any, *args: Any, **kwargs: Any
+    ) -> RetrievalJob:
+        source = anchored(data_source, config)
+        return DuckDBOfflineStore.pull_latest_from_table_or_query(config, source, *args, **kwargs)
+
+    @staticmethod
+    def pull_all_from_table_or_query(config: RepoConfig, data_source: Any, *args: Any, **kwargs: Any) -> RetrievalJob:
+        return DuckDBOfflineStore.pull_all_from_table_or_query(config, anchored(data_source, config), *args, **kwargs)
+
+
+class _JoinedJob(IbisRetrievalJob):
+    def __init__(
+        self, joined: pa.Table, on_demand: list[Any], full_names: bool, metadata: Any, config: RepoConfig
+    ) -> None:
+        self._joined = joined
+        staging = config.offline_store.staging_location, config.offline_store.staging_location_endpoint_override
+        table = ibis.memtable(joined)
+        super().__init__(table, on_demand, full_names, metadata, _write_data_source, *staging, str(config.repo_path))
+
+    def _to_arrow_internal(self, timeout: int | None = None) -> pa.Table:
+        return self._joined
+
+
+def _join(
+    entity_df: pd.DataFrame, views: list[tuple[FeatureView, ViewFiles]], references: list[str], full_names: bool
+) -> tuple[pa.Table, RetrievalMetadata]:
+    clock = infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
+    instants = pd.to_datetime(entity_df[clock], utc=True)
+    table = pa.Table.from_pandas(entity_df.assign(**{clock: instants}), preserve_index=False).replace_schema_metadata()
+    times = micros(table[clock])
+    for view, files in views:
+        prefix = view.projection.name_to_use()
+        wanted = [reference.split(":")[1] for reference in references if reference.startswith(f"{prefix}:")]
+        asked = table.select([view.projection.join_key_map.get(name, name) for name in files.keys])
+        rows = np.where(instants.isna(), -1, _rows_at(view, files, asked, times))
+        features = files.rows.take(rows, [files.features[name] for name in wanted])
+        alias = view.projection.name_alias or view.name
+        for name, column in zip(wanted, features.columns, strict=True):
+            table = table.append_column(f"{alias}__{name}" if full_names else name, column)
+    keys = [name for name in entity_df.columns if name != clock]
+    return table, RetrievalMetadata(references, keys, instants.min().to_pydatetime(), instants.max().to_pydatetime())
+
+
+def _rows_at(view: FeatureView, files: ViewFiles, asked: pa.Table, times: Times) -> Ints:
+    keys = list(files.keys.values())
+    index = files.rows.read([*keys, *files.order])
+    index = index.filter(index[files.order[0]].is_valid())
+    found = as_of(index, keys, files.order, asked, times)
+    rows = np.append(index[ROW].to_numpy(), -1)[found]
+    if view.ttl:
+        # In whole seconds, as Feast counts it.
+        expiry = (np.append(micros(index[files.order[0]]), 0) // SECOND + int(view.ttl.total_seconds())) * SECOND
+        rows[expiry[found] < times] = -1
+    return rows

@@ -1,0 +1,246 @@
+"""A view's offline history: a folder of Parquet parts that Feast's own engines can read as they stand.
+
+Parts are only ever added. An entity's row at a time is the last by (event_timestamp, created_timestamp), and a removal
+is a row whose features are null. Snapshots and hot updates have separate parts, so that either can be read alone.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import astuple, dataclass
+from datetime import datetime
+from enum import IntEnum
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tiffin import clock
+from tiffin.files import staged
+from tiffin.stores.asof import micros, newest
+from tiffin.stores.columns import TIMESTAMP, feature_fields, key_names
+from tiffin.stores.locks import locked
+from tiffin.stores.parquet import ROW, ParquetRows
+from tiffin.workspace import Space
+
+CREATED = "created_timestamp"
+ORDER = (TIMESTAMP, CREATED)
+REMOVED, KIND, SENT, EXPIRES, DIGEST = (f"tiffin_{name}" for name in ("removed", "kind", "sent", "expires", "digest"))
+NEVER = 2**62
+
+_INSTANT = pa.timestamp("us", "UTC")
+BOOKKEEPING = {
+    TIMESTAMP: _INSTANT,
+    CREATED: _INSTANT,
+    REMOVED: pa.bool_(),
+    KIND: pa.int8(),
+    SENT: pa.int64(),
+    EXPIRES: pa.int64(),
+    DIGEST: pa.int64(),
+}
+# Small, so that fetching a few entities' rows reads little else.
+_ROW_GROUP = 4096
+
+
+class Kind(IntEnum):
+    SNAPSHOT = 0
+    UPDATE = 1
+    """A hot update. The next snapshot that has the entity supersedes it."""
+    CLOSURE = 2
+    """A hot removal. It outlasts snapshots."""
+    LAPSED = 3
+    """The snapshots' row again, after a hot update that has expired or came too late."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """All that is needed to choose among parts is in their names. Times are microseconds."""
+
+    layer: str
+    created: int
+    first: int
+    last: int
+    """The range of its rows' event timestamps."""
+    data_until: int = 0
+
+    @classmethod
+    def named(cls, name: str) -> Self:
+        layer, *times = name.removesuffix(".parquet").split("_")
+        return cls(layer, *map(int, times))
+
+    @property
+    def name(self) -> str:
+        return "_".join(map(str, astuple(self))) + ".parquet"
+
+    @property
+    def hot(self) -> bool:
+        return self.layer == "hot"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Chosen rows of a history. Their features stay on disk until asked for."""
+
+    files: ParquetRows
+    index: pa.Table
+    """Keys, bookkeeping and row numbers."""
+
+    def where(self, mask: Any) -> "Selection":
+        return Selection(self.files, self.index.filter(mask))
+
+    def present(self) -> "Selection":
+        return self.where(~self.index[REMOVED].to_numpy())
+
+    def table(self) -> pa.Table:
+        return self.files.take(self.index[ROW].to_numpy(), self.files.schema.names)
+
+    def stream(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return self.files.stream(self.index[ROW].to_numpy(), columns or self.files.schema.names)
+
+
+class History:
+    def __init__(self, space: Space, view: str) -> None:
+        self.view = view
+        self.name = f"{view}_{space.name}"
+        self.folder = space.folder / "features" / view
+        self.schema_path = self.folder.with_suffix(".schema")
+
+    def exists(self) -> bool:
+        return self.schema_path.exists()
+
+    def create(self, schema: pa.Schema) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with staged(self.schema_path) as draft:
+            draft.write_bytes(schema.serialize().to_pybytes())
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        """The view as it was published."""
+        if not self.exists():
+            raise KeyError(self.view)
+        return pa.ipc.read_schema(pa.py_buffer(self.schema_path.read_bytes()))
+
+    @cached_property
+    def keys(self) -> list[str]:
+        return key_names(self.schema)
+
+    @cached_property
+    def features(self) -> list[str]:
+        return [field.name for field in feature_fields(self.schema)]
+
+    @cached_property
+    def stored(self) -> pa.Schema:
+        """A part's schema. Vectors are plain lists there, because Parquet cannot hold a null list of fixed size."""
+        types = {
+            field.name: pa.list_(field.type.value_type) if pa.types.is_nested(field.type) else field.type
+            for field in self.schema
+        }
+        return pa.schema(types | BOOKKEEPING)
+
+    def adding(self) -> AbstractContextManager[int]:
+        """Be the only writer of this view."""
+        return locked(self.schema_path)
+
+    @contextmanager
+    def reading(self) -> Iterator[list[Part]]:
+        """The parts, none of which is compacted away or rewritten until the block ends."""
+        with locked(self.folder, shared=True):
+            yield self.parts()
+
+    def parts(self) -> list[Part]:
+        """In the order in which they were made."""
+        names = [name for name in os.listdir(self.folder) if name.endswith(".parquet")]  # noqa: PTH208
+        return sorted(map(Part.named, names), key=lambda part: (part.created, part.name))
+
+    def next_created(self) -> int:
+        """Later than every part so far, even if the clock was set back."""
+        return max([clock.to_micros(clock.now()), *(part.created + 2 for part in self.parts())])
+
+    def rows(self, parts: Iterable[Part]) -> Selection:
+        files = ParquetRows([self.folder / part.name for part in parts], self.stored)
+        return Selection(files, files.read([*self.keys, *BOOKKEEPING]))
+
+    def state(self, parts: Iterable[Part], at: int = NEVER) -> Selection:
+        """Each entity's last row at `at` among `parts`, removals included."""
+        rows = self.rows(part for part in parts if part.first <= at)
+        earlier = rows.index.filter(micros(rows.index[TIMESTAMP]) <= at)
+        return Selection(rows.files, newest(earlier, self.keys, ORDER))
+
+    def changes(self, parts: Sequence[Part], since: int) -> Selection:
+        """The current rows that were created after `since`."""
+        oldest = min((part.first for part in parts if part.created > since), default=NEVER)
+        state = self.state(part for part in parts if part.last >= oldest)
+        return state.where(micros(state.index[CREATED]) > since)
+
+    def fill(self, rows: pa.Table, **values: Any) -> pa.Table:
+        """`rows` in a part's schema, with `values` set. Features that it lacks are null."""
+        defaults = {REMOVED: False, KIND: Kind.SNAPSHOT, SENT: 0, EXPIRES: NEVER, DIGEST: 0}
+        given = defaults | dict(zip(rows.column_names, rows.columns, strict=True)) | values
+        return pa.table([_repeated(given.get(field.name), field.type, len(rows)) for field in self.stored], self.stored)
+
+    def published(self, rows: pa.Table) -> pa.Table:
+        """Rows that are not removals, in the view's own schema."""
+        return rows.select(self.schema.names).cast(self.schema)
+
+    def write(self, part: Part, pieces: Iterable[pa.Table]) -> None:
+        with staged(self.folder / part.name) as draft, self._writer(draft) as writer:
+            for piece in pieces:
+                if len(piece):
+                    writer.write_table(piece, _ROW_GROUP)
+
+    def rewrite(self, part: Part, keep: Callable[[pa.Table], Any]) -> bool:
+        """Drop the rows of a part that `keep` does not flag, and say whether there were any."""
+        rows = self.rows([part])
+        kept = rows.where(keep(rows.index))
+        if len(kept.index) < len(rows.index):
+            self.write(part, kept.stream())
+        return len(kept.index) < len(rows.index)
+
+    def _writer(self, path: Path) -> pq.ParquetWriter:
+        # Floats neither repeat nor compress.
+        floats = {field.name for field in self.schema if pa.types.is_fixed_size_list(field.type)}
+        paths = {
+            name: name + ".list.element" * pa.types.is_list(self.stored.field(name).type) for name in self.stored.names
+        }
+        return pq.ParquetWriter(
+            path,
+            self.stored,
+            use_dictionary=[paths[name] for name in paths if name not in floats],
+            compression={paths[name]: "none" if name in floats else "snappy" for name in paths},
+            write_statistics=[*self.keys, TIMESTAMP],
+        )
+
+
+def histories(space: Space) -> list[History]:
+    return [History(space, path.stem) for path in sorted(space.folder.glob("features/*.schema"))]
+
+
+def views(space: Space) -> dict[str, pa.Schema]:
+    """The space's views, by name."""
+    return {history.view: history.schema for history in histories(space)}
+
+
+def read_view(space: Space, view: str, until: datetime | None = None) -> pa.Table | None:
+    """A view as the latest snapshot with a cutoff before `until` left it, ordered by key and without hot updates."""
+    history = History(space, view)
+    if not history.exists():
+        return None
+    limit = NEVER if until is None else clock.to_micros(until)
+    with history.reading() as parts:
+        snapshots = [part for part in parts if not part.hot]
+        earlier = [(part.data_until, part.last) for part in snapshots if part.data_until < limit]
+        if not earlier:
+            return None
+        rows = history.state(snapshots, max(earlier)[1]).present().table()
+    return history.published(rows).sort_by([(name, "ascending") for name in history.keys]).combine_chunks()
+
+
+def _repeated(value: Any, kind: pa.DataType, count: int) -> pa.Array | pa.ChunkedArray:
+    if isinstance(value, pa.Array | pa.ChunkedArray):
+        return value.cast(kind)
+    if isinstance(value, np.ndarray):
+        return pa.array(value, kind)
+    return pa.nulls(count, kind) if value is None else pa.repeat(pa.scalar(value, kind), count)
