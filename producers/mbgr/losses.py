@@ -1,0 +1,43 @@
+"""The training objective (MBGR, Eqs. 14-16)."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, layer_norm, mse_loss, normalize, pad
+
+from tiffin.producers.mbgr.lessons import Lesson
+from tiffin.producers.mbgr.network import Items, Network
+
+
+def total_loss(network: Network, items: Items, lesson: Lesson) -> Tensor:
+    """Eq. 14, per event of a full batch, so that a label counts the same in a small batch."""
+    config = network.config
+    tokens = network.embed(items.at(lesson.item))
+    encoded = network.encode(tokens, lesson.business)
+    states = network.read(encoded, lesson.time).flatten(0, 1)
+    predicted = network.predict(states.index_select(0, lesson.position), lesson.asked)
+    if config.additions:
+        info_nce = item_info_nce(network, items, predicted, lesson)
+    else:
+        info_nce = token_info_nce(network, predicted, items.codes[lesson.target])
+    # Eq. 16. Detached: with a learnable target, making all tokens alike minimises this loss.
+    original = layer_norm(tokens, tokens.shape[-1:]).detach()
+    reconstruction = mse_loss(network.decode(encoded, lesson.business).float(), original) * lesson.item.numel()
+    return ((lesson.weight * info_nce).sum() + config.reconstruction * reconstruction) / config.batch_events
+
+
+def token_info_nce(network: Network, predicted: Tensor, codes: Tensor) -> Tensor:
+    """Eq. 15 as written: each token against its whole codebook. (labels, width), (labels, tokens) -> (labels,)"""
+    by_token = predicted.unflatten(-1, (codes.shape[1], -1))
+    logits = torch.einsum("ltw,tcw->ltc", by_token, normalize(network.tokens, dim=-1))
+    return cross_entropy(logits.flatten(0, 1), codes.flatten(), reduction="none").view_as(codes).sum(dim=1)
+
+
+def item_info_nce(network: Network, items: Items, predicted: Tensor, lesson: Lesson) -> Tensor:
+    """Eq. 15 over whole items: a sampled softmax with the log-Q correction. (labels, width) -> (labels,)"""
+    queries = pad(predicted, (0, 1), value=1.0)
+    vectors = network.item_vectors(items.at(torch.cat([lesson.target, lesson.negative])))
+    targets, negatives = vectors.split([len(lesson.target), len(lesson.negative)])
+    positive = (queries * targets).sum(dim=1)
+    # Finite, so that a label with every negative barred has a loss of zero and not NaN.
+    logits = torch.addmm(lesson.correction, queries, negatives.T).masked_fill_(lesson.barred, -60.0)
+    return torch.logaddexp(positive, logits.float().logsumexp(dim=1)) - positive

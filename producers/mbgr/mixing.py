@@ -1,0 +1,65 @@
+"""Fit the mix of terms on clicks that the network has not seen, where its memory of the labels cannot mislead."""
+
+import numpy as np
+import torch
+
+from tiffin.arrays import Flags
+from tiffin.features.mbgr_score import Mix
+from tiffin.producers.mbgr.holdout import Holdout
+from tiffin.producers.mbgr.trials import Trials
+
+COUNTER = Mix.of(seen=2.0, repeats_30d=1.0, popular_30d=0.5, dense=0.3)
+"""The start, and the mix of a log too short to hold anything out: own recent favourites, then popular items."""
+
+STEPS = 400
+BATCH_QUERIES = 96
+LEARNING_RATE = 0.03
+PRIOR = 2.0
+"""The pull towards the start. It is not multiplied by the number of queries, so small logs stay near the counter."""
+LEVEL_PENALTY = 0.02
+"""Keeps each softmax's denominator near 1, so that the ranker can compare scores across users and businesses."""
+
+
+def fit_mix(trials: Trials, holdout: Holdout, queries: Flags, seed: int) -> Mix:
+    """Minimise the softmax loss of the chosen queries' next clicks; each later click counts half as much."""
+    if not queries.any():
+        return COUNTER
+    random = np.random.default_rng(seed)
+    sample = trials.terms[:: max(1, len(trials.terms) // 50_000)]
+    mean, scale = sample.mean(axis=0), sample.std(axis=0).clip(min=0.3)
+    label = np.bincount(trials.target, 0.5**holdout.target_order, len(trials.query)).astype(np.float32)
+
+    batch_of = np.full(len(queries), -1)
+    batch_count = -(-queries.sum() // BATCH_QUERIES)
+    batch_of[random.permutation(np.flatnonzero(queries))] = np.arange(queries.sum()) % batch_count
+    batch = batch_of.astype(np.int16)[trials.query]
+    batches = []
+    for rows in (np.flatnonzero(batch == number) for number in range(batch_count)):
+        query = (np.diff(trials.query[rows], prepend=trials.query[rows[0]]) != 0).cumsum()
+        arrays = (trials.terms[rows] - mean) / scale, np.log(trials.stands_for[rows]), query, label[rows]
+        batches.append(tuple(map(torch.from_numpy, arrays)))
+
+    start = torch.from_numpy(COUNTER._replace(linear=COUNTER.linear * scale, level=[-7]).pack())
+    flat = start.clone()
+    Mix.unpack(flat).hidden.copy_(torch.from_numpy(random.normal(0, 0.2, COUNTER.hidden.shape)))
+    optimiser = torch.optim.Adam([flat.requires_grad_()], betas=(0.9, 0.95), fused=True)
+    for step in range(STEPS):
+        terms, correction, query, weight = batches[step % len(batches)]
+        loss = _softmax_loss(Mix.unpack(flat)(terms) + correction, query, weight)
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * 2 * (1 - step / STEPS)
+        optimiser.zero_grad()
+        (loss + PRIOR / queries.sum() * (flat - start).square().sum()).backward()
+        optimiser.step()
+
+    fitted = Mix.unpack(flat.detach().numpy())
+    linear, hidden = fitted.linear / scale, fitted.hidden / scale[:, None]
+    return Mix(linear, hidden, fitted.offset - mean @ hidden, fitted.output, fitted.level - mean @ linear)
+
+
+def _softmax_loss(scores: torch.Tensor, query: torch.Tensor, label: torch.Tensor) -> torch.Tensor:
+    """All three are (candidates,); `query` counts up from 0."""
+    zeros = scores.new_zeros(int(query[-1]) + 1)
+    peak = zeros.scatter_reduce(0, query, scores.detach(), "amax", include_self=False)
+    log_total = zeros.scatter_add(0, query, (scores - peak.gather(0, query)).exp()).log() + peak
+    loss = zeros.scatter_add(0, query, label) @ log_total - label @ scores
+    return loss / label.sum() + LEVEL_PENALTY * log_total.square().mean()

@@ -1,0 +1,66 @@
+"""The held-out queries answered as retrieval would answer them, through the same views and the same terms."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import faiss
+import numpy as np
+import pyarrow as pa
+
+from tiffin.arrays import Flags, Floats, Ints
+from tiffin.clock import from_micros
+from tiffin.features.mbgr_candidates import gather_candidates
+from tiffin.features.mbgr_score import score_candidates
+from tiffin.features.mbgr_terms import ITEMS, Askers
+from tiffin.producers.mbgr.catalogue import Catalogue, numbers_in
+from tiffin.producers.mbgr.holdout import Holdout
+from tiffin.producers.mbgr.model import Model
+from tiffin.producers.mbgr.network import Items
+from tiffin.producers.mbgr.views import all_views
+from tiffin.stores import MemorySource, to_matrix
+
+SAMPLED = 32
+"""Items drawn at random to stand for the rest of the business in the softmax."""
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Candidates, grouped by query: those retrieved, a sample of the rest, and the targets."""
+
+    query: Ints
+    terms: Floats
+    retrieved: Flags
+    stands_for: Floats
+    """How many items the candidate counts as."""
+    target: Ints
+    """The candidate that is each of the holdout's targets."""
+
+    @classmethod
+    def run(cls, model: Model, items: Items, catalogue: Catalogue, holdout: Holdout, seed: int) -> Self:
+        pieces: dict[str, list[pa.Table]] = {}
+        for view, table in all_views(model, items, catalogue, holdout.early, holdout.readers):
+            pieces.setdefault(view, []).append(table)
+        source = MemorySource({view: pa.concat_tables(pieces[view]) for view in pieces}, from_micros(holdout.cut))
+        vectors = to_matrix(pieces[ITEMS][0]["vector"])
+        random, count = np.random.default_rng(seed), len(catalogue)
+        targets = holdout.target_query * count + holdout.target_item
+
+        parts = []
+        for number in np.unique(holdout.business):
+            asked, business = np.flatnonzero(holdout.business == number), catalogue.businesses[number]
+            user_id, times = holdout.readers.user_id[holdout.user[asked]], np.full(len(asked), holdout.cut)
+            askers = Askers.look_up(source, user_id, np.full(len(asked), business, object), times)
+            offered = catalogue.offer_item[(catalogue.offer_business == number) & catalogue.offer_open]
+            depth = min(model.network.config.candidates, len(offered))
+            nearest = faiss.knn(askers.vectors(), vectors[offered], depth, faiss.METRIC_INNER_PRODUCT)[1]
+            found = gather_candidates(source, askers, business, catalogue.item_id[offered[nearest]])
+            retrieved = asked[found.query] * count + found.items.index
+            sampled = (asked[:, None] * count + random.choice(offered, (len(asked), SAMPLED))).ravel()
+            own = targets[holdout.business[holdout.target_query] == number]
+            pairs, first = np.unique(np.concatenate([retrieved, own, sampled]), return_index=True)
+            query, item = np.divmod(pairs, count)
+            terms = score_candidates(askers, asked.searchsorted(query), replace(found.items, index=item)).terms
+            stands_for = np.where(first < len(retrieved) + len(own), 1, max(len(offered) / SAMPLED, 1))
+            parts.append((pairs, terms, first < len(retrieved), stands_for.astype(np.float32)))
+        pairs, terms, was_retrieved, stands_for = map(np.concatenate, zip(*parts, strict=True))
+        return cls(pairs // count, terms, was_retrieved, stands_for, numbers_in(pairs, targets))

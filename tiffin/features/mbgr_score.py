@@ -1,0 +1,68 @@
+"""MBGR's user-item score: one definition for the ranker's features, retrieval and validation."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tiffin.arrays import Floats, Ints
+from tiffin.features.mbgr_terms import TERM_NAMES, Askers, compute_terms
+from tiffin.stores import Found
+
+HIDDEN = 16
+PIECE = 65_536
+"""Candidates whose vectors are gathered at once."""
+
+
+class Mix(NamedTuple):
+    """A linear mix of the terms plus one small hidden layer. Holds NumPy arrays, or tensors while it is fitted."""
+
+    linear: Any
+    """(terms,)"""
+    hidden: Any
+    """(terms, HIDDEN)"""
+    offset: Any
+    """(HIDDEN,)"""
+    output: Any
+    """(HIDDEN,)"""
+    level: Any
+    """(1,)"""
+
+    def __call__(self, terms: Any) -> Any:
+        """(candidates, terms) -> (candidates,), near the log-probability of being the business's next click."""
+        return terms @ self.linear + (terms @ self.hidden + self.offset).clip(min=0) @ self.output + self.level
+
+    @classmethod
+    def of(cls, **weights: float) -> Self:
+        """A weighted sum of the named terms."""
+        flat = np.zeros((len(TERM_NAMES) + 2) * HIDDEN + len(TERM_NAMES) + 1, np.float32)
+        flat[[TERM_NAMES.index(name) for name in weights]] = list(weights.values())
+        return cls.unpack(flat)
+
+    @classmethod
+    def unpack(cls, flat: Floats) -> Self:
+        terms = len(TERM_NAMES)
+        layer = flat[terms:-1].reshape(terms + 2, HIDDEN)
+        return cls(flat[:terms], layer[:terms], layer[terms], layer[terms + 1], flat[-1:])
+
+    def pack(self) -> Floats:
+        return np.concatenate([np.ravel(part) for part in self], dtype=np.float32)
+
+
+@dataclass(frozen=True)
+class Scored:
+    terms: Floats
+    score: Floats
+
+
+def score_candidates(askers: Askers, query: Ints, items: Found) -> Scored:
+    """Score key `i` of `items` for `query[i]`. Zero where the item or the business has no row."""
+    terms = np.zeros((len(query), len(TERM_NAMES)), np.float32)
+    score = np.zeros(len(query), np.float32)
+    known = np.flatnonzero(~items.missing & ~askers.business.missing[query])
+    for start in range(0, len(known), PIECE):
+        piece = known[start : start + PIECE]
+        terms[piece] = values = compute_terms(askers, query[piece], replace(items, index=items.index[piece]))
+        # Every business's row carries the space's one mix.
+        score[piece] = Mix.unpack(askers.business.columns["mix"][askers.business.index.max()])(values)
+    return Scored(terms, score)

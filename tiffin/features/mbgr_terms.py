@@ -1,0 +1,135 @@
+"""The terms of MBGR's user-item score, computed from its published views alone."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from tiffin.arrays import Floats, Ints, Texts, Times
+from tiffin.clock import DAY
+from tiffin.stores import Found, Source
+
+ITEMS = "mbgr_item"
+USERS = "mbgr_user"
+USER_BUSINESSES = "mbgr_user_business"
+BUSINESSES = "mbgr_business"
+
+KEY_BITS = 40
+"""Items and groups are matched by hashes this wide, which leaves an int64 room for a row number."""
+
+REPEAT_HALF_LIVES = (1, 7, 30, 120)
+POPULAR_HALF_LIVES = (3, 30)
+GROUPS = ("category", "area", "name")
+REACHES_KM = (0.2, 1.5)
+EARTH_RADIUS_KM = 6371.0
+
+TERMS = {
+    "dense": ("dense",),
+    "repeat": ("seen", "repeats", *(f"repeats_{days}d" for days in REPEAT_HALF_LIVES), "gap", "span", "since"),
+    "neighbour": ("follows", "co_clicked"),
+    "group": tuple(f"same_{group}" for group in GROUPS),
+    "place": ("nearest", *(f"within_{reach}km" for reach in REACHES_KM)),
+    "trend": tuple(f"popular_{days}d" for days in POPULAR_HALF_LIVES),
+    "item": ("item_clicks", "item_users"),
+    "user": ("user_clicks", "user_items", "idle"),
+    "user_business": ("business_clicks", "business_items", "business_recent"),
+    "business": ("business_size", "business_repeats"),
+}
+TERM_NAMES = tuple(name for names in TERMS.values() for name in names)
+
+
+def position_of(lat: Floats, lon: Floats) -> Floats:
+    """(n,), (n,) -> (n, 3) kilometres from the Earth's centre, which is where an item without coordinates lies."""
+    lat, lon = np.radians(lat), np.radians(lon)
+    direction = np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
+    return np.where(np.isnan(lat + lon)[..., None], 0, EARTH_RADIUS_KM * direction).astype(np.float32)
+
+
+def soft_log(weight: Floats) -> Floats:
+    """A logarithm that is 0 at 0 and still tells small decayed counts apart."""
+    return np.log1p(20 * weight)
+
+
+@dataclass(frozen=True)
+class Askers:
+    """What is published about some (user, business, time) queries."""
+
+    user: Found
+    user_business: Found
+    business: Found
+    times: Times
+    data_until: Times
+
+    @classmethod
+    def look_up(cls, source: Source, user_id: Texts, business: Texts, times: Times) -> Self:
+        return cls(
+            source.lookup(USERS, times, user_id=user_id),
+            source.lookup(USER_BUSINESSES, times, user_id=user_id, business=business),
+            source.lookup(BUSINESSES, times, business=business),
+            times,
+            source.data_until(times),
+        )
+
+    def vectors(self) -> Floats:
+        """(queries, width + 1): the user's vector for the business, else their general one; then 1, for the bias."""
+        own = self.user_business
+        vectors = np.where(own.missing[:, None], self.user.take("vector"), own.take("vector"))
+        return np.column_stack([vectors, np.ones(len(vectors), np.float32)])
+
+
+def compute_terms(askers: Askers, query: Ints, items: Found) -> Floats:
+    """(candidates, terms) in the order of `TERM_NAMES`. Candidate `i` is key `i` of `items`, asked by `query[i]`."""
+    user, item_key = askers.user, items.take("item_key")
+    user_row = user.index[query]
+    group_keys = np.stack([items.take(f"{group}_key") for group in GROUPS], axis=1)
+    idle = np.where(user.missing, 0, _days(askers.data_until - user.take("last_click")))
+    age = _days(askers.data_until[query] - items.take("last_click"))
+    context = [user.take("activity"), np.log1p(idle), askers.user_business.take("activity")]
+    blocks = [
+        _dense(askers, query, items),
+        _listed(user, "seen", user_row, item_key, len(TERMS["repeat"])),
+        _listed(askers.user_business, "near", askers.user_business.index[query], item_key, len(TERMS["neighbour"])),
+        _listed(user, "group", user_row[:, None], group_keys, 1)[..., 0],
+        _places(user, query, items),
+        soft_log(items.take("trend") * np.exp2(-age[:, None] / np.array(POPULAR_HALF_LIVES, np.float32))),
+        items.take("activity"),
+        np.column_stack([*context, askers.business.take("activity")])[query],
+    ]
+    return np.column_stack(blocks)
+
+
+def _days(micros: Times) -> Floats:
+    return (micros.clip(min=0) / DAY).astype(np.float32)
+
+
+def _dense(askers: Askers, query: Ints, items: Found) -> Floats:
+    """The inner product that Milvus searches, less its mean over the business's clicks: softmax leaves a level free."""
+    vectors = askers.vectors()
+    usual = np.einsum("qw,qw->q", vectors, askers.business.take("centre"))
+    return np.einsum("cw,cw->c", vectors[query], items.take("vector")) - usual[query]
+
+
+def _listed(found: Found, name: str, rows: Ints, keys: Ints, width: int) -> Floats:
+    """(..., width): what each row's sorted list `<name>_key` holds for each key in `<name>_terms`, else zeros."""
+    listed = found.lists[f"{name}_key"]
+    if not len(listed.values):
+        return np.zeros((*keys.shape, width), np.float32)
+    owners = np.arange(len(listed.offsets) - 1) << KEY_BITS
+    held = owners.repeat(np.diff(listed.offsets)) | listed.values
+    wanted = rows << KEY_BITS | keys
+    at = held.searchsorted(wanted).clip(max=len(held) - 1)
+    return found.lists[f"{name}_terms"].values.reshape(-1, width)[at] * (held[at] == wanted)[..., None]
+
+
+def _places(user: Found, query: Ints, items: Found) -> Floats:
+    """Closeness to the nearest of the user's places, and kernel densities of all of them."""
+    if "places" not in user.columns:
+        return np.zeros((len(query), len(TERMS["place"])), np.float32)
+    places = user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4)
+    position = [items.take(axis)[:, None] for axis in "xyz"]
+    squared = sum(np.square(places[query, axis] - along) for axis, along in enumerate(position))
+    weight = places[query, 3]
+    densities = [soft_log(np.einsum("cp,cp->c", weight, reach**2 / (reach**2 + squared))) for reach in REACHES_KM]
+    nearest = np.log1p(100 / (np.min(squared, axis=1) + 1e-3))
+    # Unused places and items without coordinates both lie at the Earth's centre.
+    return np.column_stack([nearest, *densities]) * np.hstack(position).any(axis=1, keepdims=True)
