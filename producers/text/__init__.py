@@ -11,6 +11,6 @@ __all__ = ["embed_sentences", "require_models"]
 
 def require_models(models: ModelsConfig, families: Iterable[str]) -> None:
     """Have the families' models on disk, or say which cannot be had. Loads none of them."""
-    needs = {"mbgr": [models.sentence], "cce": [models.language], "dce": [models.language, models.sentence]}
+    needs = {"mbgr": [models.sentence], "cce": [models.language], "dce": [models.context_model, models.sentence]}
     for name in dict.fromkeys(name for family in families for name in needs.get(family, [])):
         locate(name)
