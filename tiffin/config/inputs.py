@@ -36,6 +36,7 @@ class TableConfig(Section):
     delimiter: str | None = Field(None, min_length=1, max_length=1)
     decimal: Literal[".", ","] | None = None
     time_format: str | None = None
+    timezone: Zone | None = None
 
 
 class EventTypes(Section):

@@ -4,7 +4,7 @@ from tiffin.data.calendar import DAY_TYPES, DAYPARTS
 from tiffin.data.catalogue import public_item_id
 from tiffin.data.contexts import CANONICAL, Contexts, area_of
 from tiffin.data.ingest import ingest
-from tiffin.data.log import Log, Past, open_log
+from tiffin.data.log import ITEM_CHANGES, Log, Past, item_changes, item_changes_path, open_log
 from tiffin.data.rows import read_rows, write_rows
 from tiffin.data.weather import normalise_weather
 
@@ -12,11 +12,14 @@ __all__ = [
     "CANONICAL",
     "DAYPARTS",
     "DAY_TYPES",
+    "ITEM_CHANGES",
     "Contexts",
     "Log",
     "Past",
     "area_of",
     "ingest",
+    "item_changes",
+    "item_changes_path",
     "normalise_weather",
     "open_log",
     "public_item_id",

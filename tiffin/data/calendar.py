@@ -1,6 +1,7 @@
 """Local time, meals and holidays."""
 
 import bisect
+from datetime import UTC, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -62,6 +63,11 @@ class Calendar:
         columns = dict(zip(MOMENT.names, moments.flatten(), strict=True))
         local = times + columns.pop("offset").to_numpy()
         return local, {"hour": pa.array(np.mod(local, DAY) / HOUR)} | columns
+
+    def instant(self, clock: datetime, city: str | None) -> datetime:
+        """The later of the two readings, where daylight saving skips or repeats the hour."""
+        zone, _ = self._cities.get(city or "", self._default)
+        return max(clock.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
 
     def _find_moment(self, quarter: int, city: str) -> tuple[int, int, str, str, str | None]:
         zone, days_off = self._cities.get(city, self._default)

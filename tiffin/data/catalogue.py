@@ -1,5 +1,7 @@
 """Which merchant and business an item ID stands for."""
 
+from collections.abc import Collection
+
 import pyarrow as pa
 
 from tiffin.data.distinct import distinct
@@ -17,19 +19,23 @@ def public_item_id(key: str) -> str:
     return key.partition(SEPARATOR)[0]
 
 
+def fallback_business(named: Collection[str]) -> str:
+    """The business of a row that names none, of an item that has none, given the catalogue's businesses."""
+    return UNKNOWN_BUSINESS if len(named) > 1 else next(iter(named), ONE_BUSINESS)
+
+
 class Catalogue:
-    """Built from the canonical items' `item_id` and `business`."""
+    """Built from the canonical items' `item_id` and `business`. Of two rows for one item, the later counts."""
 
     def __init__(self, items: pa.Table) -> None:
         self._business = dict(zip(items["item_id"].to_pylist(), items["business"].to_pylist(), strict=True))
-        self._shared = {public_item_id(key) for key in self._business if SEPARATOR in key}
-        named = set(self._business.values()) - {None}
-        self._fallback = UNKNOWN_BUSINESS if len(named) > 1 else next(iter(named), ONE_BUSINESS)
+        self.shared = {public_item_id(key) for key in self._business if SEPARATOR in key}
+        self._fallback = fallback_business(set(self._business.values()) - {None})
 
     def resolve(self, item_id: pa.Array, business: pa.Array) -> tuple[pa.Array, pa.Array]:
         """Each row's stored item key and its business: the row's own, else the item's."""
         pairs, codes = distinct(item_id, business)
-        keys = [self._key(item, own) if item in self._shared else item for item, own in pairs]
+        keys = [self._key(item, own) if item in self.shared else item for item, own in pairs]
         businesses = [own or self._business.get(item) or self._fallback for item, own in pairs]
         return pa.array(keys, pa.string()).take(codes), pa.array(businesses, pa.string()).take(codes)
 

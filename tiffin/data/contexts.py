@@ -1,9 +1,11 @@
 """Raw request rows to canonical ones. Ingest, batch scoring and serving all come through here."""
 
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
 import h3
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -12,7 +14,7 @@ from tiffin.clock import now, to_micros
 from tiffin.data.calendar import Calendar
 from tiffin.data.catalogue import Catalogue
 from tiffin.data.distinct import map_text
-from tiffin.data.log import open_log
+from tiffin.data.log import item_changes, open_log
 from tiffin.data.weather import Weather, normalise_weather
 from tiffin.workspace import Workspace
 
@@ -38,24 +40,36 @@ def area_of(lat: float | None, lon: float | None, resolution: int) -> str | None
     return h3.latlng_to_cell(lat, lon, resolution)
 
 
-def areas(area_id: pa.Array, lat: pa.Array, lon: pa.Array, resolution: int) -> pa.Array:
-    """The user's area where there is one, else the cell of the coordinates."""
-    if area_id.null_count == 0 or lat.null_count == len(lat):
-        return area_id
-    return pc.coalesce(area_id, map_text(partial(area_of, resolution=resolution), lat, lon))
+def locate(area_id: pa.Array, lat: pa.Array, lon: pa.Array, resolution: int) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """The user's area, else the cell of the coordinates; and those without impossible points or the stand-in 0, 0."""
+    if lat.null_count == lon.null_count == len(lat):
+        return area_id, lat, lon
+    north, east = (np.abs(column.to_numpy(zero_copy_only=False)) for column in (lat, lon))
+    if not (real := (north <= 90) & (east <= 180) & (north + east > 0)).all():
+        lat, lon = (pc.if_else(real, column, None) for column in (lat, lon))
+    if area_id.null_count:
+        area_id = pc.coalesce(area_id, map_text(partial(area_of, resolution=resolution), lat, lon))
+    return area_id, lat, lon
 
 
 class Contexts:
     """Holds all it needs in memory, so that it outlives the ingested copy that it was made from."""
 
     def __init__(self, workspace: Workspace, folder: Path | None = None) -> None:
-        """`folder` holds the canonical items and weather; by default the last ingested log's."""
+        """From the last ingested log and the hot item changes; or, while ingesting, from `folder` alone."""
+        changes = item_changes(workspace).select(["item_id", "business"]).drop_null()[: 0 if folder else None]
         folder = folder or open_log(workspace).folder
+        items = pq.ParquetFile(folder / "items.parquet").read(changes.column_names)
         self._config = workspace.config
         self._anonymous = pa.array(["", *self._config.anonymous_ids])
         self._calendar = Calendar(self._config)
-        self._catalogue = Catalogue(pq.ParquetFile(folder / "items.parquet").read(["item_id", "business"]))
+        self._catalogue = Catalogue(pa.concat_tables([items, changes]))
+        self.shared_ids = sorted(self._catalogue.shared)
         self._weather = Weather(pq.ParquetFile(folder / "weather.parquet").read())
+
+    def localise(self, time: datetime, city: str | None = None) -> datetime:
+        """The instant that a time stands for. Without an offset it is on the local clock, as in a file."""
+        return time if time.tzinfo else self._calendar.instant(time, city)
 
     def describe(self, rows: pa.Table) -> pa.Table:
         """The `CANONICAL` columns, row for row. Any column may be absent; a time without a zone is UTC."""
@@ -70,7 +84,8 @@ class Contexts:
         user_id = columns["user_id"]
         columns["user_id"] = pc.if_else(pc.is_in(user_id, self._anonymous), absent[pa.string()], user_id)
         columns["item_id"], columns["business"] = self._catalogue.resolve(columns["item_id"], columns["business"])
-        columns["area_id"] = areas(columns["area_id"], columns["lat"], columns["lon"], self._config.area_resolution)
+        place = locate(columns["area_id"], columns["lat"], columns["lon"], self._config.area_resolution)
+        columns["area_id"], columns["lat"], columns["lon"] = place
 
         times = columns["timestamp"].view(pa.int64()).to_numpy()
         local, calendar = self._calendar.describe(times, columns["city"])

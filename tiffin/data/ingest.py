@@ -1,121 +1,89 @@
 """The user's tables to the canonical log."""
 
 import hashlib
+import json
 import shutil
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tiffin.clock import from_micros
-from tiffin.data.contexts import CANONICAL, INSTANT, Contexts, areas
+from tiffin.config.inputs import InputConfig
+from tiffin.data.columns import REQUEST
+from tiffin.data.contexts import CANONICAL, INSTANT, Contexts
+from tiffin.data.inputs import Inputs, configured_tables, read_inputs, set_aside_path
 from tiffin.data.log import Log, Manifest, manifest_path, open_log
-from tiffin.data.sql import connect, identifier, literal
-from tiffin.files import staged, write_text
+from tiffin.data.sources import list_files
+from tiffin.files import write_text
+from tiffin.progress import say
 from tiffin.workspace import Workspace
 
-TYPES = {"timestamp": "timestamptz", "clicked": "boolean", "converted": "boolean"} | dict.fromkeys(
-    ("amount", "lat", "lon", "baseline_score", "temperature", "price"), "double"
-)
-EVENTS = "request_id user_id item_id timestamp clicked converted amount business area_id lat lon baseline_score weather temperature".split()
-ITEMS = "item_id business name category description area_id lat lon price".split()
+PIECE_ROWS = 250_000
 
-
-def load(db: duckdb.DuckDBPyConnection, path: Path) -> duckdb.DuckDBPyRelation:
-    return (
-        db.read_parquet(str(path))
-        if path.suffix == ".parquet"
-        else db.read_csv(str(path), all_varchar=True, header=True)
-    )
-
-
-def typed(raw: duckdb.DuckDBPyRelation, names: list[str]) -> str:
-    return ", ".join(f"{n if n in raw.columns else 'null'}::{TYPES.get(n, 'varchar')} as {n}" for n in names)
-
-
-def _static(raw: duckdb.DuckDBPyRelation, names: list[str]) -> tuple[pa.Table, dict]:
-    kinds, select = {}, typed(raw, names)
-    for i, c in enumerate(c for c in raw.columns if c not in names):
-        q = identifier(c)
-        number = raw.aggregate(f"count({q}) = count(try_cast({q} as double))").fetchall()[0][0]
-        kinds[c] = "number" if number else "text"
-        select += f", {q}::{'double' if number else 'varchar'} as attribute_{i}"
-    return raw.select(select).order("1").to_arrow_table(), kinds
+LABEL_TIMES = ("clicked_at", "settled_at")
+STORED = pa.schema([*CANONICAL, *(pa.field(name, INSTANT) for name in LABEL_TIMES)])
 
 
 def ingest(workspace: Workspace) -> Log:
-    config, root = workspace.config, workspace.root
-    paths = [root / t.path for t in (config.events, config.items, config.users, config.weather) if t]
-    inputs = hashlib.sha256(
-        repr([(p.stat().st_size, p.stat().st_mtime_ns) for p in paths] + sorted(workspace.erased())).encode()
-    ).hexdigest()[:16]
-    current = manifest_path(workspace)
-    if current.exists() and (log := open_log(workspace)).manifest.inputs == inputs:
+    """Read the input, unless its files, its settings and the erased users are as they were the last time."""
+    stamp = _stamp(workspace)
+    pointer = manifest_path(workspace)
+    if pointer.exists() and (log := open_log(workspace)).manifest.inputs == stamp and log.folder.is_dir():
         return log
-    db = connect(workspace.cache)
-    db.execute(f"set TimeZone = {literal(config.timezone)}")
-    shutil.rmtree(current.parent, ignore_errors=True)
-    raw, raw_items = load(db, root / config.events.path), load(db, root / config.items.path)
-    raw = raw.filter(
-        f"not list_contains({sorted(workspace.erased())}::varchar[], sha256(coalesce(user_id::varchar, '')))"
-    )
-    with staged(current.with_name(inputs)) as folder:
-        folder.mkdir()
-        items, item_attributes = _static(raw_items, ITEMS)
-        place = (items[n].combine_chunks() for n in ("area_id", "lat", "lon"))
-        items = items.set_column(5, "area_id", areas(*place, config.area_resolution))
-        if "business" not in raw.columns + raw_items.columns:
-            items = items.set_column(1, "business", pa.array(["all"] * len(items)))
-        pq.write_table(items, folder / "items.parquet")
-        users, user_attributes = _static(
-            load(db, root / config.users.path) if config.users else db.sql("select '' as user_id limit 0"), ["user_id"]
+    with workspace.writing(), read_inputs(workspace) as inputs:
+        draft = pointer.with_name("draft")
+        shutil.rmtree(draft, ignore_errors=True)
+        draft.mkdir(parents=True)
+        for name, table in {"items": inputs.items, "users": inputs.users, "weather": inputs.weather}.items():
+            pq.write_table(table.combine_chunks(), draft / f"{name}.parquet")
+        _write_events(inputs, Contexts(workspace, draft), draft / "events.parquet")
+        [span] = inputs.db.sql("select epoch_us(min(timestamp)), epoch_us(max(timestamp)) from events").fetchall()
+        manifest = Manifest(
+            fingerprint=_fingerprint(draft, [sorted(inputs.has), inputs.item_attributes, inputs.user_attributes]),
+            inputs=stamp,
+            first=from_micros(span[0]),
+            last=from_micros(span[1]),
+            has=sorted(inputs.has),
+            item_attributes=inputs.item_attributes,
+            user_attributes=inputs.user_attributes,
         )
-        pq.write_table(users, folder / "users.parquet")
-        weather = load(db, root / config.weather.path) if config.weather else db.sql("select null as date limit 0")
-        daily = "date" in weather.columns
-        when = "date::timestamp" if daily else "timezone('UTC', timestamp::timestamptz)"
-        area = "area_id" if "area_id" in weather.columns else "null"
-        pq.write_table(
-            weather.select(
-                f"{when} as timestamp, {daily} as daily, {area}::varchar as place, {typed(weather, ['weather', 'temperature'])}"
-            ).to_arrow_table(),
-            folder / "weather.parquet",
-        )
-        rows = (
-            raw.select(typed(raw, EVENTS))
-            .select("* replace (coalesce(clicked, true) as clicked)")
-            .order("timestamp, user_id, request_id, item_id")
-            .to_arrow_table()
-        )
-        events = Contexts(workspace, folder).describe(rows)
-        for name in ("clicked_at", "settled_at"):
-            events = events.append_column(name, pa.nulls(len(events), INSTANT))
-        pq.write_table(events, folder / "events.parquet")
-    e, i = set(raw.columns), set(raw_items.columns)
-    has = {
-        "impressions": "clicked" in e,
-        "conversions": "converted" in e,
-        "event_business": "business" in e,
-        "request_place": e & {"lat", "area_id"},
-        "item_coordinates": "lat" in i,
-        "item_area": i & {"lat", "area_id"},
-        "weather": config.weather or "weather" in e,
-        "holidays": config.country,
-        "users": config.users,
-    }
-    has |= {n: n in e for n in ("amount", "baseline_score")} | {
-        n: n in i for n in ("name", "category", "description", "price")
-    }
-    times = events["timestamp"].cast(pa.int64())
-    manifest = Manifest(
-        fingerprint=inputs,
-        inputs=inputs,
-        first=from_micros(times[0].as_py()),
-        last=from_micros(times[-1].as_py()),
-        has=[n for n in has if has[n]],
-        item_attributes=item_attributes,
-        user_attributes=user_attributes,
-    )
-    write_text(current, manifest.model_dump_json())
-    return Log(workspace, manifest)
+        log = Log(workspace, manifest)
+        if not log.folder.exists():
+            draft.rename(log.folder)
+        write_text(pointer, manifest.model_dump_json())
+        for other in pointer.parent.iterdir():
+            if other.is_dir() and other != log.folder:
+                shutil.rmtree(other)
+    if inputs.set_aside:
+        say(f"{inputs.set_aside:,} unusable rows were set aside in {set_aside_path(workspace)}.")
+    return log
+
+
+def _write_events(inputs: Inputs, contexts: Contexts, path: Path) -> None:
+    # Labels break ties last, so that a row's position within its request says nothing about them.
+    order = f"timestamp, user_id, request_id, item_id, {', '.join(REQUEST[1:])}, clicked_at, clicked, converted, amount"
+    with pq.ParquetWriter(path, STORED) as writer:
+        for batch in inputs.db.sql(f"from events order by {order}").to_arrow_reader(PIECE_ROWS):
+            rows = pa.Table.from_batches([batch])
+            label_times = [rows[name].cast(INSTANT) for name in LABEL_TIMES]
+            writer.write_table(pa.Table.from_arrays(contexts.describe(rows).columns + label_times, schema=STORED))
+
+
+def _stamp(workspace: Workspace) -> str:
+    """Changes when the result of reading may have. It holds no path of the workspace, which may be moved."""
+    files = [
+        (path.name, partition, path.stat().st_size, path.stat().st_mtime_ns)
+        for table in configured_tables(workspace.config).values()
+        for path, partition in list_files(workspace.root / table.path).items()
+    ]
+    settings = workspace.config.model_dump(mode="json", include=set(InputConfig.model_fields))
+    return hashlib.sha256(json.dumps([files, settings, sorted(workspace.erased())]).encode()).hexdigest()
+
+
+def _fingerprint(folder: Path, facts: object) -> str:
+    digest = hashlib.sha256(json.dumps(facts).encode())
+    for path in sorted(folder.iterdir()):
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:16]

@@ -1,6 +1,8 @@
 """DuckDB connections, and quoting for the places where DuckDB takes no bound parameter."""
 
+import glob
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 
 import duckdb
@@ -22,3 +24,12 @@ def identifier(name: str) -> str:
 
 def literal(text: str | Path) -> str:
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def literals(texts: Iterable[str]) -> str:
+    return f"[{', '.join(map(literal, texts))}]::varchar[]"
+
+
+def file_literal(path: Path) -> str:
+    """For DuckDB's readers, which take `[`, `*` and `?` in any path as a glob."""
+    return literal(glob.escape(str(path)))

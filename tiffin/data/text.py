@@ -1,0 +1,93 @@
+"""Text files: decompressing, decoding, and finding a CSV's header."""
+
+import bz2
+import csv
+import gzip
+import io
+import itertools
+import lzma
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, TextIO
+
+import pyarrow as pa
+
+from tiffin.config.inputs import TableConfig
+from tiffin.errors import TiffinError
+
+COMPRESSED: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": partial(pa.input_stream, compression="zstd"),
+}
+
+MAX_LINE_BYTES = 2_000_000
+MAX_TITLE_LINES = 30
+
+# What Windows writes under these names has more characters than the codec of the same name.
+SUPERSETS = {"utf-8": "utf-8-sig", "shift_jis": "cp932", "gb2312": "gb18030", "gbk": "gb18030"}
+
+
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
+    """Lines that end in \\n. Undecodable bytes become lone surrogates, so that their line can be named."""
+    try:
+        with COMPRESSED.get(path.suffix.lower(), partial(Path.open, mode="rb"))(path) as stream:
+            yield io.TextIOWrapper(stream, SUPERSETS.get(encoding, encoding), errors="surrogateescape")
+    except (EOFError, OSError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+        raise TiffinError(f"{path}: the file cannot be read: {error}") from None
+
+
+def _undecodable(path: Path, line: int, section: str, encoding: str) -> TiffinError:
+    return TiffinError(
+        f"{path}, line {line}: the text is not {encoding}. Set {section}.encoding in tiffin.toml, "
+        'for example to "gbk", "shift_jis", "cp1252" or "utf-16".'
+    )
+
+
+def _is_garbled(text: str) -> bool:
+    return text.encode(errors="ignore").decode() != text
+
+
+def copy_as_utf8(path: Path, section: str, encoding: str, copy: Path, skip: int = 0) -> None:
+    """Write the text that follows the first `skip` lines."""
+    with open_text(path, encoding) as text, copy.open("w", encoding="utf-8", newline="") as out:
+        with suppress(UnicodeEncodeError):
+            "".join(text.readline() for _ in range(skip)).encode()
+            shutil.copyfileobj(text, out, 1 << 20)
+            return
+    with open_text(path, encoding) as text:
+        line = next(number for number, line in enumerate(text, 1) if _is_garbled(line))
+    raise _undecodable(path, line, section, encoding)
+
+
+def find_header(
+    path: Path, section: str, table: TableConfig, is_header: Callable[[Sequence[str]], bool]
+) -> tuple[list[str], str, int]:
+    """The column names, their delimiter, and the line on which they end. With no match, the first widest row."""
+    with open_text(path, table.encoding) as text:
+        head = list(itertools.islice(iter(partial(text.readline, 1 << 16), ""), MAX_TITLE_LINES))
+    rows = []
+    for number, line in enumerate(head):
+        delimiter = table.delimiter or ","
+        with suppress(csv.Error):
+            delimiter = table.delimiter or csv.Sniffer().sniff(line[:4096], ",;\t|").delimiter
+        with suppress(csv.Error):
+            reader = csv.reader(head[number:], delimiter=delimiter, skipinitialspace=True)
+            rows.append((next(reader), delimiter, number + reader.line_num))
+            if is_header(rows[-1][0]):
+                head, rows = head[: number + 1], rows[-1:]
+                break
+    else:
+        head = head[:1]
+    # Garbled lines further down are left to the reading itself, when there is a tiffin.toml to name the encoding in.
+    if head and (_is_garbled(head[-1]) or "\0" in head[-1]):
+        raise _undecodable(path, len(head), section, table.encoding)
+    if not any(cells for cells, _, _ in rows):
+        raise TiffinError(f"{path}: the file is empty.")
+    return max(rows, key=lambda row: len(row[0]))
