@@ -47,15 +47,10 @@ def fit(job: Job) -> dict[str, Any]:
 
 def snapshot(job: Job) -> Tables:
     past = job.past
-    facets = create_tables(past, Frozen.model_validate_json((job.folder / FROZEN).read_bytes()))
+    facets = create_tables(past, _frozen(job))
     for piece in _users(job, crossed_facets("user", facets)):
         yield "counts_user", piece
-    yield "counts_item", _with_tally(past, f"""
-        select * exclude (lat, lon) from (
-            select *, [coalesce(lat, 0), coalesce(lon, 0), (lat + lon is not null)::int]::float[3] as position
-            from keyed_items
-        ) left join (select item_id, {tally_sql(past)} from pairs group by all) using (item_id)
-        order by item_id""")  # fmt: skip
+    yield "counts_item", _items(past)
     if "event_business" in past.has:
         query = f"select item_id, business, {tally_sql(past)} from pairs group by all order by all"
         yield "counts_offer", _with_tally(past, query)
@@ -64,6 +59,25 @@ def snapshot(job: Job) -> Tables:
         if len(owners := past.db.sql(query).to_arrow_table()):
             rows = _tallies(past, column, crossed_facets(owner, facets), f"{column} is not null", SHARED_TALLIES)
             yield f"counts_{owner}", _with_lists(owners, rows, keys=["key"], tallies=list(STATISTICS))
+
+
+def encode_items(job: Job, item_ids: list[str]) -> Tables:
+    """The rows that `snapshot` would give for these items, for a hot update."""
+    create_tables(job.past, _frozen(job), item_ids)
+    yield "counts_item", _items(job.past)
+
+
+def _frozen(job: Job) -> Frozen:
+    return Frozen.model_validate_json((job.folder / FROZEN).read_bytes())
+
+
+def _items(past: Past) -> pa.Table:
+    query = f"""
+        select * exclude (lat, lon),
+               [coalesce(lat, 0), coalesce(lon, 0), (lat + lon is not null)::int]::float[3] as position
+        from keyed_items left join (select item_id, {tally_sql(past)} from pairs group by all) using (item_id)
+        order by item_id"""
+    return _with_tally(past, query)
 
 
 def _bands(past: Past, table: str) -> dict[str, list[float] | None]:

@@ -30,8 +30,11 @@ def attribute_columns(past: Past, table: str) -> dict[str, tuple[str, bool]]:
     return ({"price": ("price", True)} if table == "items" and "price" in past.has else {}) | columns
 
 
-def create_tables(past: Past, frozen: Frozen) -> list[str]:
-    """Make `keyed_items`, `keyed_users` and `pairs`. Returns the facets of an item, each a `key_` column."""
+def create_tables(past: Past, frozen: Frozen, item_ids: list[str] | None = None) -> list[str]:
+    """Make `keyed_items`, `keyed_users` and `pairs`, of all items or some. Returns an item's facets.
+
+    A row of `pairs` sums the events of one user and item in one business and area, and has a `key_` for each facet.
+    """
     db = past.db
     db.execute(f"create or replace temp macro key(facet, value) as {KEY_SQL}")
     own = {"item": "item_id"}
@@ -40,8 +43,12 @@ def create_tables(past: Past, frozen: Frozen) -> list[str]:
     item_columns = [f"key('{facet}', {column}) as key_{facet}" for facet, column in own.items()]
     item_columns += _attributes(past, "items", frozen.items)
     user_columns = ["user_id", *_attributes(past, "users", frozen.users)]
+    db.execute(
+        f"""create or replace temp table keyed_items as select item_id, lat, lon, {", ".join(item_columns)}
+            from items where $1::varchar[] is null or list_contains($1::varchar[], item_id)""",
+        [item_ids],
+    )
     db.execute(f"""
-        create or replace temp table keyed_items as select item_id, lat, lon, {", ".join(item_columns)} from items;
         create or replace temp table keyed_users as select {", ".join(user_columns)} from (
             select user_id from users union select user_id from events where user_id is not null
         ) left join users using (user_id)""")
@@ -100,7 +107,7 @@ _PAIRS = f"""
     create or replace temp table pairs as
     with shown as (
         select user_id, item_id, business, area_id, count(*) as shown, sum({_faded(LASTING_DAYS)}) as lasting_shown
-        from events group by all
+        from events semi join keyed_items using (item_id) group by all
     ), clicked as (
         select user_id, item_id, business, area_id, count(*) as clicks, count_if(converted)::bigint as conversions,
                count_if(day_type = 'weekend')::bigint as weekend, max(epoch_us(timestamp)) / {DAY} as last_click,

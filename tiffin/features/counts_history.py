@@ -12,6 +12,9 @@ KM_PER_DEGREE = 111.2
 RADII_KM = (0.1, 0.4, 1.6)
 PAIRS_AT_ONCE = 200_000
 
+HISTORY = ("counts_history", "counts_history_keys")
+TARGET = ("counts_target", "counts_target_keys")
+
 EVENT_FIELDS = ("north", "east", "located", "hour", "weekend", "age", "converted")
 """Of an event in `counts_history`, newest first. `counts_target` has the first five, for the candidate.
 

@@ -78,7 +78,7 @@ class Tallies:
         self._values = found.lists["tallies"].values.reshape(-1, len(STATISTICS))
 
     def find(self, owners: Ints, keys: Ints) -> tuple[Flags, Floats]:
-        """(n,) positions in the look-up, (facets, n) -> which exist (facets, n), and those tallies (hits, statistics)"""
+        """(n,) positions in the look-up, (facets, n) -> which exist (facets, n), their tallies (hits, statistics)"""
         wanted = self._index[owners] << KEY_BITS | keys
         at = np.searchsorted(self._sorted, wanted)
         hit = self._sorted[at] == wanted
