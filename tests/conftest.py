@@ -60,3 +60,26 @@ def city(tmp_path_factory):
     workspace = make_city(tmp_path_factory.mktemp("city"))
     ingest(workspace)
     return workspace
+
+
+@pytest.fixture(scope="session")
+def quick(models):
+    """Settings under which the whole pipeline takes seconds."""
+    return {
+        "models": models,
+        "schedule": {"snapshots": 3},
+        "mbgr": {"epochs": 2, "width": 24, "layers": 1, "experts": 2},
+        "cce": {"tuning_tokens": 1000, "width": 8},
+        "dce": {"max_entries": 200, "width": 8},
+        "ranker": {"epochs": 2, "members": 2, "width": 16, "batch_size": 64},
+    }
+
+
+@pytest.fixture(scope="session")
+def released(tmp_path_factory, quick):
+    """After `tiffin run`. Shared: change only a `copy_of` it."""
+    from tiffin.pipeline.run import run
+
+    workspace = make_city(tmp_path_factory.mktemp("released"), **quick)
+    run(workspace)
+    return workspace

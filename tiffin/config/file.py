@@ -8,7 +8,7 @@ import tomli_w
 from pydantic import ValidationError, model_validator
 
 from tiffin.config.inputs import InputConfig
-from tiffin.config.language import CceConfig, DceConfig, ModelsConfig
+from tiffin.config.language import LANGUAGE_PRESET, CceConfig, DceConfig, ModelsConfig
 from tiffin.config.live import KafkaConfig, ServeConfig
 from tiffin.config.mbgr import MbgrConfig
 from tiffin.config.ranker import CountsConfig, RankerConfig
@@ -20,7 +20,22 @@ from tiffin.files import write_text
 FORMAT = 1
 """The version of everything that a workspace stores."""
 
-PAPER_PRESET: dict[str, dict[str, Any]] = {}
+PAPER_PRESET: dict[str, dict[str, Any]] = LANGUAGE_PRESET | {
+    "mbgr": {
+        "width": 128,
+        "tokens": 8,
+        "layers": 16,
+        "heads": 8,
+        "length": 1500,
+        "learning_rate": 0.001,
+        "decay_per_day": 0.05,
+        "batch_events": 65_536,
+        "epoch_events": 1_000_000_000,
+        "negatives": 8192,
+    },
+    "counts": {"history": 300},
+    "ranker": {"guidance": 2.0},
+}
 """The papers' models and sizes, by section."""
 
 

@@ -57,6 +57,10 @@ def fit_space(
 
     if not log.before(until).db.execute("from clicks limit 1").fetchall():
         raise TiffinError(f"The log has no click by a known user before {until:%Y-%m-%d %H:%M:%S} UTC to fit on.")
+    if set(families) & set(EMBEDDING_FAMILIES):
+        from tiffin.producers.text import require_models
+
+        require_models(config.models, families)
     fitted = {
         family: _fit_family(family, Job(log.before(until), config, path.parent / family, workspace.cache, seed))
         for family in families
