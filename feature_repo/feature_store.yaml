@@ -1,7 +1,9 @@
 project: tiffin
 # The class behind `local`. Under that name, Feast records the database's absolute path, and a moved workspace breaks.
 provider: feast.infra.passthrough_provider.PassthroughProvider
-registry: data/registry.db
+registry:
+  path: data/registry.db
+  serve_features_while_materializing: true
 entity_key_serialization_version: 3
 offline_store:
   type: tiffin.stores.feast_offline.AsOfOfflineStore

@@ -71,6 +71,11 @@ class Shop:
     def __iter__(self):
         return iter((self.workspace, self.space))
 
+    def with_space(self, name):
+        space = self.space.model_copy(update={"name": name, "path": self.workspace.space_path(name)})
+        space.save()
+        return Shop(self.workspace, space)
+
     def publish(self, instant, **views):
         rows = publish(*self, iter(views.items()), instant, instant)
         path = self.space.folder / "snapshots" / f"{to_micros(instant)}.json"
@@ -100,3 +105,13 @@ def make_shop(folder, name="s1", settings=""):
     )
     space.save()
     return Shop(workspace, space)
+
+
+def stock_values(shop, view, **keys):
+    """The numbers of a `scores` view as Feast's own reader gives them, or None."""
+    from feast import FeatureStore
+
+    ((name, ids),) = keys.items()
+    store = FeatureStore(str(shop.workspace.feature_repo))
+    reply = store.get_online_features([f"{view}_{shop.space.name}:vector"], [{name: key} for key in ids])
+    return [vector and vector[0] for vector in reply.to_dict()["vector"]]

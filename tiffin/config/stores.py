@@ -13,7 +13,7 @@ class MilvusConfig(Section):
     token_variable: str = "TIFFIN_MILVUS_TOKEN"
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,63}$")] = "tiffin"
     index: Literal["FLAT", "HNSW", "AUTOINDEX"] = "FLAT"
-    timeout_seconds: PositiveFloat = 60.0
+    timeout_seconds: PositiveFloat = 10.0
 
 
 class PublishConfig(Section):

@@ -4,21 +4,34 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
+from tiffin.stores.activation import activate, activate_feast, activate_milvus, drop
 from tiffin.stores.columns import ragged, searchable, to_matrix, vectors, view_table
-from tiffin.stores.found import Found, Ragged, Source
+from tiffin.stores.found import Found, Ragged, Source, Unreachable
 from tiffin.stores.history import read_view, views
+from tiffin.stores.hot import HotUpdates
 from tiffin.stores.memory import MemorySource
 from tiffin.stores.offline import OfflineSource
+from tiffin.stores.online import OnlineSource
 from tiffin.stores.publishing import publish
 from tiffin.stores.repo import copy_feature_repo
+from tiffin.stores.search import Hits, VectorIndex
 
 __all__ = [
     "Found",
+    "Hits",
+    "HotUpdates",
     "MemorySource",
     "OfflineSource",
+    "OnlineSource",
     "Ragged",
     "Source",
+    "Unreachable",
+    "VectorIndex",
+    "activate",
+    "activate_feast",
+    "activate_milvus",
     "copy_feature_repo",
+    "drop",
     "publish",
     "ragged",
     "read_view",

@@ -36,7 +36,9 @@ def definitions_of(spaces: Iterable[Space], repo: Path | None) -> dict[str, Any]
         published = [history for history in histories(space) if history.parts()]
         entities = [_entity(key) for history in published for key in history.keys]
         views = [feature_view(space, history, repo) for history in published]
-        services = [FeatureService(name=f"tiffin_{space.name}", features=views)] if views else []
+        services = (
+            [FeatureService(name=f"tiffin_{space.name}", features=views, tags={SPACE_TAG: space.name})] if views else []
+        )
         objects |= {definition.name: definition for definition in (*entities, *views, *services)}
     return objects
 
@@ -46,7 +48,7 @@ def feature_view(space: Space, history: History, repo: Path | None) -> FeatureVi
     return FeatureView(
         name=history.name,
         entities=[_entity(key) for key in history.keys],
-        schema=[_field(field) for field in history.schema],
+        schema=[feast_field(field) for field in history.schema],
         source=FileSource(name=history.name, path=path, timestamp_field=TIMESTAMP, created_timestamp_column=CREATED),
         ttl=_FOREVER,
         tags={SPACE_TAG: space.name},
@@ -58,6 +60,6 @@ def _entity(key: str) -> Entity:
     return Entity(name=f"tiffin_{key}", join_keys=[key], value_type=ValueType.STRING)
 
 
-def _field(field: pa.Field) -> Field:
+def feast_field(field: pa.Field) -> Field:
     nested = pa.types.is_nested(field.type)
     return Field(name=field.name, dtype=Array(_TYPES[field.type.value_type]) if nested else _TYPES[field.type])

@@ -7,6 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiffin.arrays import Flags, Ints, Texts, Times
+from tiffin.errors import TiffinError
+
+
+class Unreachable(TiffinError):
+    """The online store or Milvus did not answer. The same call may succeed later."""
 
 
 @dataclass(frozen=True)

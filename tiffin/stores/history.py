@@ -1,11 +1,11 @@
 """A view's offline history: a folder of Parquet parts that Feast's own engines can read as they stand.
 
 Parts are only ever added. An entity's row at a time is the last by (event_timestamp, created_timestamp), and a removal
-is a row whose features are null. Snapshots and hot updates have separate parts, so that either can be read alone.
+is a row whose features are null. A snapshot holds its differences from the snapshot before, whatever was pushed between.
 """
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple, dataclass
 from datetime import datetime
@@ -20,7 +20,7 @@ import pyarrow.parquet as pq
 
 from tiffin import clock
 from tiffin.files import staged
-from tiffin.stores.asof import micros, newest
+from tiffin.stores.asof import micros, newest, positions_in
 from tiffin.stores.columns import TIMESTAMP, feature_fields, key_names
 from tiffin.stores.locks import locked
 from tiffin.stores.parquet import ROW, ParquetRows
@@ -91,6 +91,17 @@ class Selection:
     def where(self, mask: Any) -> "Selection":
         return Selection(self.files, self.index.filter(mask))
 
+    def of_kind(self, *kinds: Kind) -> "Selection":
+        return self.where(np.isin(self.index[KIND], kinds))
+
+    def among(self, entities: pa.Table) -> "Selection":
+        return self.where(positions_in(self.index, entities, key_names(self.index.schema)) >= 0)
+
+    def at(self, instant: int = NEVER) -> "Selection":
+        """Each entity's last row at `instant`, removals included."""
+        earlier = self.index.filter(micros(self.index[TIMESTAMP]) <= instant)
+        return Selection(self.files, newest(earlier, key_names(earlier.schema), ORDER))
+
     def present(self) -> "Selection":
         return self.where(~self.index[REMOVED].to_numpy())
 
@@ -150,6 +161,10 @@ class History:
         with locked(self.folder, shared=True):
             yield self.parts()
 
+    def replacing(self, *, wait: bool = True) -> AbstractContextManager[int]:
+        """Keep readers out, in order to delete or rewrite parts."""
+        return locked(self.folder, wait=wait)
+
     def parts(self) -> list[Part]:
         """In the order in which they were made."""
         names = [name for name in os.listdir(self.folder) if name.endswith(".parquet")]  # noqa: PTH208
@@ -157,22 +172,27 @@ class History:
 
     def next_created(self) -> int:
         """Later than every part so far, even if the clock was set back."""
-        return max([clock.to_micros(clock.now()), *(part.created + 2 for part in self.parts())])
+        return max([clock.to_micros(clock.now()), *(part.created + 1 for part in self.parts())])
 
     def rows(self, parts: Iterable[Part]) -> Selection:
         files = ParquetRows([self.folder / part.name for part in parts], self.stored)
         return Selection(files, files.read([*self.keys, *BOOKKEEPING]))
 
-    def state(self, parts: Iterable[Part], at: int = NEVER) -> Selection:
-        """Each entity's last row at `at` among `parts`, removals included."""
-        rows = self.rows(part for part in parts if part.first <= at)
-        earlier = rows.index.filter(micros(rows.index[TIMESTAMP]) <= at)
-        return Selection(rows.files, newest(earlier, self.keys, ORDER))
+    def snapshot_state(self, parts: Sequence[Part], instant: int = NEVER) -> Selection:
+        """The state at `instant` if nothing had ever been pushed."""
+        rows = self.rows(part for part in parts if not part.hot and part.first <= instant)
+        return rows.of_kind(Kind.SNAPSHOT).at(instant)
+
+    def hot_state(self, parts: Sequence[Part], instant: int = NEVER) -> Selection:
+        """The hot rows that no snapshot has superseded at `instant`."""
+        oldest = min((part.first for part in parts if part.hot), default=NEVER)
+        state = self.rows(part for part in parts if part.last >= oldest).at(instant)
+        return state.of_kind(Kind.UPDATE, Kind.CLOSURE, Kind.LAPSED)
 
     def changes(self, parts: Sequence[Part], since: int) -> Selection:
         """The current rows that were created after `since`."""
         oldest = min((part.first for part in parts if part.created > since), default=NEVER)
-        state = self.state(part for part in parts if part.last >= oldest)
+        state = self.rows(part for part in parts if part.last >= oldest).at()
         return state.where(micros(state.index[CREATED]) > since)
 
     def fill(self, rows: pa.Table, **values: Any) -> pa.Table:
@@ -190,14 +210,6 @@ class History:
             for piece in pieces:
                 if len(piece):
                     writer.write_table(piece, _ROW_GROUP)
-
-    def rewrite(self, part: Part, keep: Callable[[pa.Table], Any]) -> bool:
-        """Drop the rows of a part that `keep` does not flag, and say whether there were any."""
-        rows = self.rows([part])
-        kept = rows.where(keep(rows.index))
-        if len(kept.index) < len(rows.index):
-            self.write(part, kept.stream())
-        return len(kept.index) < len(rows.index)
 
     def _writer(self, path: Path) -> pq.ParquetWriter:
         # Floats neither repeat nor compress.
@@ -230,11 +242,10 @@ def read_view(space: Space, view: str, until: datetime | None = None) -> pa.Tabl
         return None
     limit = NEVER if until is None else clock.to_micros(until)
     with history.reading() as parts:
-        snapshots = [part for part in parts if not part.hot]
-        earlier = [(part.data_until, part.last) for part in snapshots if part.data_until < limit]
+        earlier = [(part.data_until, part.last) for part in parts if not part.hot and part.data_until < limit]
         if not earlier:
             return None
-        rows = history.state(snapshots, max(earlier)[1]).present().table()
+        rows = history.snapshot_state(parts, max(earlier)[1]).present().table()
     return history.published(rows).sort_by([(name, "ascending") for name in history.keys]).combine_chunks()
 
 

@@ -20,8 +20,8 @@ def entities(keys: Mapping[str, Texts]) -> Iterable[Hashable]:
     return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
 
 
-def rows_of(positions: Mapping[Hashable, int], keys: Mapping[str, Texts]) -> Ints:
-    return np.fromiter(map(positions.get, entities(keys), repeat(-1)), np.int64)
+def rows_of(positions: Mapping[Hashable, int], keys: Mapping[str, Texts], absent: int = -1) -> Ints:
+    return np.fromiter(map(positions.get, entities(keys), repeat(absent)), np.int64)
 
 
 class MemorySource:

@@ -14,7 +14,7 @@ from tiffin.clock import to_micros
 from tiffin.stores.asof import as_of, micros
 from tiffin.stores.columns import TIMESTAMP, to_found
 from tiffin.stores.found import Found
-from tiffin.stores.history import EXPIRES, KIND, NEVER, ORDER, REMOVED, History, Kind, Selection, histories
+from tiffin.stores.history import EXPIRES, NEVER, ORDER, REMOVED, History, Kind, Selection, histories
 from tiffin.stores.parquet import ROW
 from tiffin.workspace import Space, Workspace
 
@@ -85,7 +85,7 @@ def rows_at(
         rows = history.rows(part for part in parts if part.first <= times.max(initial=0))
         answers = _answers(rows.index, history.keys, times, keys)
         if (expired := np.append(rows.index[EXPIRES], NEVER)[answers] <= times).any():
-            lasting = rows.index.filter(rows.index[KIND].to_numpy() == Kind.SNAPSHOT)
+            lasting = rows.of_kind(Kind.SNAPSHOT).index
             again = _answers(lasting, history.keys, times[expired], {name: keys[name][expired] for name in keys})
             answers[expired] = np.append(lasting[ROW], -1)[again]
         answers[np.append(rows.index[REMOVED], True)[answers]] = -1

@@ -16,7 +16,7 @@ from tiffin.errors import TiffinError
 from tiffin.stores.asof import database, positions_in
 from tiffin.stores.checks import check_distinct, checked, view_schema, without_users
 from tiffin.stores.columns import TIMESTAMP, feature_fields
-from tiffin.stores.history import CREATED, DIGEST, KIND, REMOVED, History, Kind, Part, Selection
+from tiffin.stores.history import CREATED, DIGEST, REMOVED, History, Kind, Part, Selection
 from tiffin.stores.parquet import BATCH_ROWS
 from tiffin.workspace import Space, Workspace
 
@@ -74,7 +74,7 @@ def _check_coverage(history: History, entities: int, stamp: int, minimum: float)
     if not history.exists():
         return
     with history.reading() as parts:
-        before = len(history.state((part for part in parts if not part.hot), stamp).present().index)
+        before = len(history.snapshot_state(parts, stamp).present().index)
     if before >= _COVERAGE_FROM and entities < minimum * before:
         raise TiffinError(
             f"View {history.view} would fall from {before:,} to {entities:,} entities, so nothing was published. "
@@ -85,14 +85,14 @@ def _check_coverage(history: History, entities: int, stamp: int, minimum: float)
 def _add_snapshot(history: History, table: pa.Table, data_until: int, stamp: int) -> None:
     keys, parts = history.keys, history.parts()
     snapshots = [part for part in parts if not part.hot]
-    before = history.state(snapshots, stamp).present().index
-    hot = _since_first_push(history, parts, stamp)
+    before = history.snapshot_state(parts, stamp).present().index
+    hot = history.hot_state(parts, stamp)
 
     digests = _digests(table)
     earlier = positions_in(table, before, keys)
     changed = (earlier < 0) | (np.append(before[DIGEST].to_numpy(), 0)[earlier] != digests)
     # A rebuilt entry supersedes its hot update, even if it is what it was before that.
-    changed |= positions_in(table, _of_kind(hot, Kind.UPDATE, Kind.LAPSED).index, keys) >= 0
+    changed |= positions_in(table, hot.of_kind(Kind.UPDATE, Kind.LAPSED).index, keys) >= 0
     gone = before.select(keys).filter(positions_in(before, table, keys) < 0)
     touched = pa.concat_tables([table.select(keys).filter(changed).cast(gone.schema), gone])
     if not len(touched) and any((part.data_until, part.last) == (data_until, stamp) for part in snapshots):
@@ -102,40 +102,27 @@ def _add_snapshot(history: History, table: pa.Table, data_until: int, stamp: int
     if later := [part for part in snapshots if part.last > stamp]:
         _restate(history, parts, min(later, key=lambda part: part.last), touched)
     rows = chain(_changed_rows(table, digests, changed), [history.fill(gone, **{REMOVED: True})])
-    _add(history, rows, _among(_of_kind(hot, Kind.CLOSURE), touched, keys), data_until, stamp)
+    _add(history, rows, hot.of_kind(Kind.CLOSURE).among(touched), data_until, stamp)
 
 
 def _restate(history: History, parts: list[Part], snapshot: Part, entities: pa.Table) -> None:
     """Write down what `entities` are at `snapshot`, so that adding earlier rows for them cannot change it."""
-    keys, stamp = history.keys, snapshot.last
-    known = _among(history.state((part for part in parts if not part.hot), stamp), entities, keys)
-    absent = history.fill(entities.filter(positions_in(entities, known.index, keys) < 0), **{REMOVED: True})
-    standing = _among(_of_kind(_since_first_push(history, parts, stamp), Kind.UPDATE, Kind.CLOSURE), entities, keys)
+    stamp = snapshot.last
+    known = history.snapshot_state(parts, stamp).among(entities)
+    absent = history.fill(entities.filter(positions_in(entities, known.index, history.keys) < 0), **{REMOVED: True})
+    standing = history.hot_state(parts, stamp).of_kind(Kind.UPDATE, Kind.CLOSURE).among(entities)
     _add(history, chain(known.stream(), [absent]), standing, snapshot.data_until, stamp)
 
 
 def _add(history: History, rows: Iterable[pa.Table], standing: Selection, data_until: int, stamp: int) -> None:
-    """Add a snapshot's part, under the hot rows that must go on standing."""
+    """Add a snapshot's part: its rows, and over them the hot rows that must go on standing."""
     created = history.next_created()
-    if len(standing.index):
-        again = history.fill(standing.table(), **{TIMESTAMP: stamp, CREATED: created + 1})
-        history.write(Part("hot", created + 1, stamp, stamp), [again])
-    pieces = (history.fill(piece, **{TIMESTAMP: stamp, CREATED: created}) for piece in rows)
-    history.write(Part("snapshot", created, stamp, stamp, data_until), pieces)
-
-
-def _since_first_push(history: History, parts: list[Part], stamp: int) -> Selection:
-    """The state at `stamp`, as far as hot rows are concerned."""
-    oldest = min((part.first for part in parts if part.hot), default=stamp + 1)
-    return history.state((part for part in parts if part.last >= oldest), stamp)
-
-
-def _of_kind(rows: Selection, *kinds: Kind) -> Selection:
-    return rows.where(np.isin(rows.index[KIND], kinds))
-
-
-def _among(rows: Selection, entities: pa.Table, keys: list[str]) -> Selection:
-    return rows.where(positions_in(rows.index, entities, keys) >= 0)
+    pieces = (
+        history.fill(piece, **{TIMESTAMP: stamp, CREATED: created + level})
+        for level, layer in enumerate((rows, standing.stream()))
+        for piece in layer
+    )
+    history.write(Part("snapshot", created + 1, stamp, stamp, data_until), pieces)
 
 
 def _changed_rows(table: pa.Table, digests: Ints, changed: Flags) -> Iterator[pa.Table]:

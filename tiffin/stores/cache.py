@@ -1,0 +1,156 @@
+"""A view held in the serving process and kept current with its history."""
+
+import os
+import threading
+import time
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiffin.arrays import Ints, Texts, Times
+from tiffin.stores.asof import micros
+from tiffin.stores.columns import TIMESTAMP, to_found
+from tiffin.stores.found import Found, Ragged
+from tiffin.stores.history import CREATED, EXPIRES, KIND, NEVER, REMOVED, History, Kind, Part, Selection
+from tiffin.stores.memory import entities, rows_of
+
+# The two versions that end every chain: the entity did not exist, or only the history knows what it was.
+_ABSENT, _UNKNOWN = 0, 1
+_VERSION = np.dtype([(name, np.int64) for name in ("stamp", "expires", "row", "previous", "snapshot")])
+_CLOCK_TICK_NS = 2_000_000_000
+
+
+class Watch:
+    """Tells, at the cost of one `stat`, whether a folder's listing has changed since `seen` was last called."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = str(folder)
+        self._settled: int | None = None
+        self._names: list[str] | None = None
+        self._pending: tuple[int | None, list[str] | None] = None, None
+
+    def changed(self) -> bool:
+        try:
+            modified = os.stat(self._folder).st_mtime_ns  # noqa: PTH116
+            if modified == self._settled:
+                return False
+            # A second change within one tick of the file system's clock would leave the time as it is.
+            settled = time.time_ns() - modified > _CLOCK_TICK_NS
+            self._pending = modified if settled else None, os.listdir(self._folder)  # noqa: PTH208
+        except FileNotFoundError:
+            return False
+        if self._pending[1] == self._names:
+            self.seen()
+        return self._pending[1] != self._names
+
+    def seen(self) -> None:
+        self._settled, self._names = self._pending
+
+
+class ViewCache:
+    """The latest snapshot, and every hot update since it was read, as a chain of versions per entity."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._watch, self._lock = Watch(history.folder), threading.Lock()
+        self._since: int | None = None
+        self._follow()
+
+    def lookup(self, times: Times, keys: Mapping[str, Texts]) -> Found | None:
+        """None if the answer lies further back than the cache goes."""
+        with self._lock:
+            self._follow()
+            chosen = rows_of(self._newest, keys, _ABSENT)
+            versions, found = self._versions.filled, self._found
+        while (early := versions["stamp"][chosen] > times).any():
+            chosen[early] = versions["previous"][chosen[early]]
+        chosen = np.where(versions["expires"][chosen] <= times, versions["snapshot"][chosen], chosen)
+        return None if (chosen == _UNKNOWN).any() else Found(found.columns, found.lists, versions["row"][chosen])
+
+    def _follow(self) -> None:
+        if not self._watch.changed() and self._since is not None:
+            return
+        with self._history.reading() as parts:
+            # Whatever fails below, the next look-up starts afresh.
+            since, self._since = self._since, None
+            new = [part for part in parts if since is None or part.created > since]
+            if since is None or not all(part.hot for part in new) or self._snapshot_at > time.time_ns() // 1000:
+                self._reload(parts)
+            elif new:
+                rows = self._history.rows(new)
+                self._append(rows.where(micros(rows.index[CREATED]) > since), chained=True)
+            self._since = max((part.created for part in parts), default=0)
+        self._watch.seen()
+
+    def _reload(self, parts: list[Part]) -> None:
+        self._snapshot_at = max((part.last for part in parts if not part.hot), default=0)
+        self._newest: dict[Hashable, int] = {}
+        ends = [(-NEVER, NEVER, -1, end, end) for end in (_ABSENT, _UNKNOWN)]
+        self._versions = _Growing(np.array(ends, _VERSION))
+        self._arrays: dict[Any, _Growing] = {}
+        self._append(self._history.snapshot_state(parts), chained=False)
+        self._append(self._history.hot_state(parts), chained=False)
+
+    def _append(self, rows: Selection, *, chained: bool) -> None:
+        """`chained`: no version lies between those held and these, which are in order."""
+        index, first = rows.index, len(self._versions.filled)
+        names = list(entities({name: index[name].to_numpy() for name in self._history.keys}))
+        numbers = np.arange(first, first + len(index))
+        held = len(self._arrays[TIMESTAMP].filled) if self._arrays else 0
+        removed = index[REMOVED].to_numpy()
+        versions = np.empty(len(index), _VERSION)
+        versions["stamp"], versions["expires"] = micros(index[TIMESTAMP]), index[EXPIRES].to_numpy()
+        versions["row"] = np.where(removed, -1, held + np.cumsum(~removed) - 1)
+        earlier = np.array([self._newest.get(name, _ABSENT) for name in names], np.int64)
+        lasting = index[KIND].to_numpy() == Kind.SNAPSHOT
+        versions["snapshot"] = np.where(lasting, numbers, self._versions.filled["snapshot"][earlier])
+        if chained:
+            versions["previous"] = self._chain(names, numbers)
+        else:
+            versions["previous"] = _UNKNOWN
+            self._newest.update(zip(names, numbers.tolist(), strict=True))
+        self._versions.extend(versions)
+        self._hold(rows.present())
+
+    def _chain(self, names: list[Hashable], numbers: Ints) -> list[int]:
+        previous = []
+        for name, number in zip(names, numbers.tolist(), strict=True):
+            previous.append(self._newest.get(name, _ABSENT))
+            self._newest[name] = number
+        return previous
+
+    def _hold(self, rows: Selection) -> None:
+        history = self._history
+        table = history.published(rows.table()).select(history.features)
+        new = to_found(table.append_column(TIMESTAMP, rows.index[TIMESTAMP]), np.empty(0, np.int64))
+        columns = {name: self._extended(name, column) for name, column in new.columns.items()}
+        lists = {}
+        for name, column in new.lists.items():
+            values = self._extended(name, column.values)
+            offsets = column.offsets + (len(values) - len(column.values))
+            lists[name] = Ragged(values, self._extended((name,), offsets[(name,) in self._arrays :]))
+        self._found = Found(columns, lists, new.index)
+
+    def _extended(self, name: Any, more: NDArray[Any]) -> NDArray[Any]:
+        array = self._arrays.setdefault(name, _Growing(more[:0].copy()))
+        array.extend(more)
+        return array.filled
+
+
+class _Growing:
+    """An array with room to spare, so that a hot update does not copy the catalogue. Earlier views stay valid."""
+
+    def __init__(self, start: NDArray[Any]) -> None:
+        self._room = self.filled = start
+
+    def extend(self, more: NDArray[Any]) -> None:
+        used, needed = len(self.filled), len(self.filled) + len(more)
+        if needed > len(self._room):
+            self._room = np.empty((needed + needed // 4 + 64, *more.shape[1:]), more.dtype)
+            self._room[:used] = self.filled
+        self._room[used:needed] = more
+        self.filled = self._room[:needed]
+        self.filled.flags.writeable = False

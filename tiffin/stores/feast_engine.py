@@ -1,0 +1,110 @@
+"""A batch engine for `feast materialize` that writes Feast's own bytes in bulk, and never an older row over a newer."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from feast import FeatureView, RepoConfig
+from feast.infra.common.materialization_job import MaterializationJobStatus, MaterializationTask
+from feast.infra.compute_engines.local.compute import LocalComputeEngine
+from feast.infra.compute_engines.local.job import LocalMaterializationJob
+from feast.infra.online_stores.helpers import compute_versioned_name
+from feast.infra.online_stores.sqlite import SqliteOnlineStore, SqliteOnlineStoreConfig
+from feast.repo_config import FeastConfigBaseModel
+
+from tiffin.clock import to_micros
+from tiffin.stores.asof import micros, newest
+from tiffin.stores.encoding import KEY_TYPES, VALUE_TYPES, Encoded, encode
+from tiffin.stores.feast_definitions import SPACE_TAG
+from tiffin.stores.feast_files import ViewFiles, view_files
+from tiffin.stores.online_redis import RedisStore
+from tiffin.stores.online_sqlite import SqliteStore
+from tiffin.stores.parquet import ROW
+
+BulkStore: TypeAlias = SqliteStore | RedisStore
+
+WRITE_TIMEOUT = 120.0
+
+
+class BulkEngineConfig(FeastConfigBaseModel):
+    type: str = "tiffin.stores.feast_engine.BulkEngine"
+    backend: str | None = None
+
+
+class BulkEngine(LocalComputeEngine):
+    """Covers plain views on local Parquet, into SQLite or Redis. All else goes to Feast's local engine."""
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        if isinstance(store := bulk_store(self.repo_config), SqliteStore):
+            with closing(store):
+                store.prepare()
+
+    def _materialize_one(self, registry: Any, task: MaterializationTask, **kwargs: Any) -> LocalMaterializationJob:
+        view = task.feature_view
+        if _is_plain(task) and (store := bulk_store(self.repo_config)):
+            with closing(store), view_files(view, self.repo_config) as files:
+                if files:
+                    name = compute_versioned_name(view, self.repo_config.registry.enable_online_feature_view_versioning)
+                    store.write(name, ahead(_batches(task, files)))
+                    return LocalMaterializationJob(job_id=name, status=MaterializationJobStatus.SUCCEEDED)
+        return super()._materialize_one(registry, task, **kwargs)
+
+
+def bulk_store(config: RepoConfig, timeout: float = WRITE_TIMEOUT) -> BulkStore | None:
+    """The configured online store, if it is one whose layout Tiffin knows."""
+    online = config.online_store
+    if config.entity_key_serialization_version != 3:
+        return None
+    if isinstance(online, SqliteOnlineStoreConfig):
+        searched = online.vector_enabled or online.text_search_enabled or online.enable_openai_compatible_store
+        return None if searched else SqliteStore(Path(SqliteOnlineStore._get_db_path(config)), config.project, timeout)
+    if getattr(online, "type", None) == "redis" and online.redis_type != "redis_cluster":
+        return RedisStore(online, config.project, timeout)
+    return None
+
+
+def ahead(batches: Iterable[Encoded]) -> Iterator[Encoded]:
+    """Read and encode the next batch while the caller writes this one."""
+    batches = iter(batches)
+    with ThreadPoolExecutor(1) as reader:
+        upcoming = reader.submit(next, batches, None)
+        while batch := upcoming.result():
+            upcoming = reader.submit(next, batches, None)
+            yield batch
+
+
+def _is_plain(task: MaterializationTask) -> bool:
+    view = task.feature_view
+    return (
+        type(view) is FeatureView
+        and view.online
+        and not (view.offline or view.enable_validation or view.source_views or view.online_config)
+        and task.only_latest
+        and not task.disable_event_timestamp
+        and all(column.dtype.to_value_type() in KEY_TYPES for column in view.entity_columns)
+        and all(feature.dtype.to_value_type() in VALUE_TYPES for feature in view.features)
+    )
+
+
+def _batches(task: MaterializationTask, files: ViewFiles) -> Iterator[Encoded]:
+    view, columns = task.feature_view, files.keys | files.features
+    index = files.rows.read([*files.keys.values(), *files.order])
+    stamps = micros(index[files.order[0]])
+    wanted = stamps <= to_micros(task.end_time)
+    # An entity of Tiffin's that did not change has its row in an earlier snapshot, so the window has no start.
+    if SPACE_TAG not in view.tags:
+        wanted &= stamps >= to_micros(task.start_time)
+    for name in (*files.keys.values(), files.order[0]):
+        wanted &= np.asarray(index[name].is_valid())
+    rows = newest(index.filter(wanted), list(files.keys.values()), files.order)[ROW].to_numpy()
+    del index
+    keys = {column.name: column.dtype.to_value_type() for column in view.entity_columns}
+    features = {feature.name: feature.dtype.to_value_type() for feature in view.features}
+    for piece in files.rows.stream(rows, list(dict.fromkeys([*columns.values(), *files.order]))):
+        stamps, *created = (micros(piece[name]) for name in files.order)
+        named = pa.table({name: piece[column] for name, column in columns.items()})
+        yield encode(named, keys, features, stamps, created[0] if created else None)

@@ -1,0 +1,176 @@
+"""Changes to single entities between snapshots."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+
+from tiffin import clock
+from tiffin.arrays import Times
+from tiffin.errors import TiffinError
+from tiffin.stores.asof import newest, positions_in
+from tiffin.stores.checks import checked, without_users
+from tiffin.stores.columns import TIMESTAMP
+from tiffin.stores.history import CREATED, EXPIRES, KIND, NEVER, ORDER, REMOVED, SENT, History, Kind, Part, histories
+from tiffin.stores.milvus import Milvus, searched_columns
+from tiffin.workspace import Space, Workspace
+
+# A row is stamped this far ahead, so that it is on disk by then and history shows what was served.
+_LEAD = 30_000
+_COMPACT_FROM = 16
+_LARGE_PART_BYTES = 2 << 20
+
+
+class HotUpdates:
+    """Each call returns once its rows are servable and durable in the history, the online store and Milvus.
+
+    Any number of processes may call at once, beside a refresh. After a kill or `Unreachable`, repeat the call.
+    Times are microseconds, one for all rows or one each.
+    """
+
+    def __init__(self, workspace: Workspace, space: Space) -> None:
+        from tiffin.stores.feast_online import online_store
+
+        self._workspace, self._space = workspace, space
+        self._store, self._milvus = online_store(workspace), Milvus(workspace)
+        self._registered: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._store.close()
+        self._milvus.close()
+
+    def push(
+        self, view: str, table: pa.Table, *, expires_at: int | Times | None = None, sent_at: int | Times | None = None
+    ) -> None:
+        """Add or change entities, until they expire or a later snapshot has them.
+
+        With `sent_at`, a row is passed over if one sent no earlier came before it, or a snapshot has rebuilt it since.
+        """
+        history = History(self._space, view)
+        if expires_at is not None and "user_id" in history.keys:
+            raise TiffinError(f"View {view} is keyed by user, and a user's rows cannot expire.")
+        marks = {KIND: Kind.UPDATE, EXPIRES: NEVER if expires_at is None else expires_at}
+        self._send(history, history.fill(checked(view, table, history.schema), **marks), sent_at)
+
+    def close_entities(self, view: str, keys: pa.Table, *, sent_at: int | Times | None = None) -> None:
+        """Stop serving entities, whatever later snapshots say, until they are pushed again."""
+        history = History(self._space, view)
+        self._send(history, history.fill(_keys(history, keys), **{KIND: Kind.CLOSURE, REMOVED: True}), sent_at)
+
+    def withdraw(self, view: str, keys: pa.Table) -> None:
+        """Undo entities' hot updates and closures, so that the snapshots answer for them again."""
+        history = History(self._space, view)
+
+        def withdrawn(parts: list[Part]) -> pa.Table:
+            hot = history.hot_state(parts).of_kind(Kind.UPDATE, Kind.CLOSURE).among(_keys(history, keys))
+            return _lapsed(history, parts, hot.index)
+
+        self._add(history, withdrawn)
+
+    def sweep(self) -> None:
+        """Withdraw what has expired. Tiffin's sources need no sweep; Milvus and Feast's own readers do."""
+        for history in histories(self._space):
+            if any(part.hot for part in history.parts()):
+                self._sweep(history)
+
+    def active(self, view: str) -> pa.Table:
+        """The hot updates in force, with their `event_timestamp`, oldest first."""
+        history = History(self._space, view)
+        with history.reading() as parts:
+            hot = history.hot_state(parts).of_kind(Kind.UPDATE)
+            rows = hot.where(hot.index[EXPIRES].to_numpy() > _now()).table().sort_by(TIMESTAMP)
+        return history.published(rows).append_column(TIMESTAMP, rows[TIMESTAMP])
+
+    def _sweep(self, history: History) -> None:
+        def expired(parts: list[Part]) -> pa.Table:
+            hot = history.hot_state(parts).index
+            return _lapsed(history, parts, hot.filter(hot[EXPIRES].to_numpy() <= _now()))
+
+        self._add(history, expired)
+
+    def _send(self, history: History, rows: pa.Table, sent_at: int | Times | None) -> None:
+        rows = newest(history.fill(rows, **{SENT: _now() if sent_at is None else sent_at}), history.keys, [SENT])
+        self._add(history, lambda parts: rows if sent_at is None else _still_news(history, parts, rows))
+
+    def _add(self, history: History, choose: Callable[[list[Part]], pa.Table]) -> None:
+        with history.adding():
+            parts = history.parts()
+            rows = without_users(choose(parts), self._workspace.erased() if "user_id" in history.keys else frozenset())
+            stamp = max([_now() + _LEAD, *(part.last + 1 for part in parts if part.hot)])
+            if len(rows):
+                created = history.next_created()
+                stamped = history.fill(rows, **{TIMESTAMP: stamp, CREATED: created})
+                history.write(Part("hot", created, stamp, stamp), [stamped])
+        # Even with nothing new: this may be the repeat of a call that was killed here.
+        self._load(history)
+        _compact(history)
+        if len(rows):
+            time.sleep(np.clip(stamp - _now(), 0, _LEAD) / clock.SECOND)
+
+    def _load(self, history: History) -> None:
+        from tiffin.stores import feast_online
+
+        if history.view not in self._registered:
+            feast_online.register(self._workspace, self._space)
+        self._registered.discard(history.view)
+        feast_online.load(self._store, history)
+        self._registered.add(history.view)
+        for column in searched_columns(history):
+            self._milvus.load(history, column)
+
+
+def _still_news(history: History, parts: list[Part], rows: pa.Table) -> pa.Table:
+    """The rows that nothing sent or rebuilt since has overtaken."""
+    pushed = history.rows(part for part in parts if part.hot).among(rows).at().index
+    latest = np.append(pushed[SENT], -NEVER)[positions_in(rows, pushed, history.keys)]
+    rows = rows.filter(rows[SENT].to_numpy() > latest)
+    rebuilt_at = max((part.last for part in parts if not part.hot), default=-NEVER)
+    late = (rows[SENT].to_numpy() < rebuilt_at) & (rows[KIND].to_numpy() == Kind.UPDATE)
+    if not late.any():
+        return rows
+    late &= positions_in(rows, history.snapshot_state(parts).present().index, history.keys) >= 0
+    # Written down all the same: it may reopen a closed entity, and it outranks whatever was sent before it.
+    return pa.concat_tables([rows.filter(~late), _lapsed(history, parts, rows.filter(late))])
+
+
+def _lapsed(history: History, parts: list[Part], entities: pa.Table) -> pa.Table:
+    """The snapshots' rows for `entities`, or removals where they have none."""
+    if not len(entities):
+        return history.stored.empty_table()
+    known = history.snapshot_state(parts).present().among(entities).table()
+    at = positions_in(entities, known, history.keys)
+    features = known.select(history.features).take(pa.array(at, mask=at < 0))
+    marks = {name: entities[name] for name in (*history.keys, SENT)} | {KIND: Kind.LAPSED, REMOVED: at < 0}
+    return history.fill(features, **marks)
+
+
+def _compact(history: History) -> None:
+    """Merge small hot parts. Until the old ones are deleted their rows are there twice, which changes no answer."""
+    with history.adding():
+        sizes = {part: (history.folder / part.name).stat().st_size for part in history.parts() if part.hot}
+        small = [part for part, size in sizes.items() if size < _LARGE_PART_BYTES]
+        if len(small) < _COMPACT_FROM:
+            return
+        merged = Part("hot", small[-1].created, min(part.first for part in small), max(part.last for part in small))
+        rows = newest(history.rows(small).table(), [*history.keys, *ORDER], ORDER).combine_chunks()
+        with suppress(BlockingIOError), history.replacing(wait=False):
+            history.write(merged, [rows])
+            for part in set(small) - {merged}:
+                (history.folder / part.name).unlink()
+
+
+def _keys(history: History, table: pa.Table) -> pa.Table:
+    return checked(history.view, table.select(history.keys), pa.schema(dict.fromkeys(history.keys, pa.string())))
+
+
+def _now() -> int:
+    return clock.to_micros(clock.now())
