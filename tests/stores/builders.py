@@ -87,7 +87,9 @@ class Shop:
 
 def make_shop(folder, name="s1", settings=""):
     folder.mkdir(exist_ok=True)
-    (folder / "events.csv").write_text("user_id,item_id,timestamp\nann,a,2023-12-01 12:00\nbob,a,2023-12-02 12:00\n")
+    (folder / "events.csv").write_text(
+        "user_id,item_id,timestamp\nannabel,a,2023-12-01 12:00\nbob,a,2023-12-02 12:00\n"
+    )
     (folder / "items.csv").write_text("item_id\na\n")
     tables = '[events]\npath = "events.csv"\n[items]\npath = "items.csv"\n'
     (folder / "tiffin.toml").write_text(f'timezone = "UTC"\n{tables}{settings}')

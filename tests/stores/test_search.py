@@ -24,12 +24,13 @@ TAGS = RNG.choice(texts(*ODD_IDS[:-1], "%", "_"), (300, 2))
 def catalogue():
     table = view_table(
         item_id=IDS,
+        x=VECTORS[:, 0],
         ip=VECTORS,
         cosine=VECTORS,
         tags=Ragged(TAGS.ravel(), np.arange(0, 601, 2)),
         zone=np.arange(300) % 3,
     )
-    return searchable(table, {"ip": "IP", "cosine": "COSINE"}, ["tags", "zone"])
+    return searchable(table, {"ip": "IP", "cosine": "COSINE"}, ["tags", "zone", "x"])
 
 
 @pytest.fixture(scope="module")
@@ -49,6 +50,7 @@ def test_search_agrees_with_exhaustive_scoring_under_any_filter(lite, column, qu
     cases += [
         ({"tags": tag, "zone": [0, 2]}, (tag == TAGS).any(1) & (np.arange(300) % 3 != 1)) for tag in set(TAGS[:, 0])
     ]
+    cases += [({"x": slice(-np.inf, -1e-7), "zone": slice(1, 1)}, (VECTORS[:, 0] < 0) & (np.arange(300) % 3 == 1))]
     exact = QUERIES[:queries] @ VECTORS.T
     if column == "cosine":
         exact /= np.outer(np.linalg.norm(QUERIES[:queries], axis=1), np.linalg.norm(VECTORS, axis=1))

@@ -38,7 +38,7 @@ def view_table(**columns: Any) -> pa.Table:
 def searchable(
     table: pa.Table, metrics: Mapping[str, Literal["COSINE", "IP"]], filters: Sequence[str] = ()
 ) -> pa.Table:
-    """Flag vector columns for Milvus, and the text, integer or text-list columns that searches filter on.
+    """Flag vector columns for Milvus, and the scalar or text-list columns that searches filter on.
 
     Keys can always be filtered on.
     """

@@ -4,9 +4,10 @@ import logging
 import os
 import re
 import threading
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from tiffin.stores.columns import FILTER, METRIC, flagged, to_matrix
@@ -16,9 +17,13 @@ from tiffin.stores.lite import Lite
 from tiffin.stores.locks import locked
 from tiffin.workspace import Workspace
 
+Filters: TypeAlias = Mapping[str, list[Any] | slice]
+"""For each column, the values that it must have one of, or the closed range that it must be in."""
+
 PRIMARY = "tiffin_id"
 
 _LOADED = "tiffin.loaded"
+_HUGE = 1e300
 _ROWS_PER_CALL = 2048
 # Lite searches rows that are not flushed 50 times more slowly, and each flush makes a segment.
 _FLUSH_FROM = 256
@@ -35,15 +40,20 @@ def unescape(text: str) -> str:
     return _ESCAPES.sub(lambda run: bytes.fromhex(run[0].replace("=", "")).decode(), text)
 
 
-def expression(schema: pa.Schema, filters: Mapping[str, Sequence[Any]]) -> str:
-    """Rows where each column has one of its values."""
+def expression(schema: pa.Schema, filters: Filters) -> str:
     terms = []
     for name, values in filters.items():
         kind = schema.field(name).type
-        if pa.types.is_list(kind):
+        if isinstance(values, slice):
+            low, high = (repr(float(np.clip(bound, -_HUGE, _HUGE))) for bound in (values.start, values.stop))
+            terms.append(f"{name} >= {low} and {name} <= {high}")
+        elif pa.types.is_list(kind):
             terms.append(" or ".join(f'{name} like "%/{escape(value)}/%"' for value in values))
         else:
-            literals = (f'"{escape(value)}"' if kind == pa.string() else str(int(value)) for value in values)
+            literals = (
+                f'"{escape(value)}"' if kind == pa.string() else repr(np.asarray(value, kind.to_pandas_dtype()).item())
+                for value in values
+            )
             terms.append(f"{name} in [{', '.join(literals)}]")
     return " and ".join(f"({term})" for term in terms)
 
@@ -142,9 +152,10 @@ class Milvus:
         schema = MilvusClient.create_schema()
         schema.add_field(PRIMARY, DataType.VARCHAR, is_primary=True, max_length=65_535)
         schema.add_field(column, DataType.FLOAT_VECTOR, dim=history.schema.field(column).type.list_size)
+        numbers = {pa.int64(): DataType.INT64, pa.float32(): DataType.DOUBLE}
         for name in filter_columns(history):
-            if history.schema.field(name).type == pa.int64():
-                schema.add_field(name, DataType.INT64)
+            if number := numbers.get(history.schema.field(name).type):
+                schema.add_field(name, number)
             else:
                 schema.add_field(name, DataType.VARCHAR, max_length=65_535)
         self.call("create_collection", self.collection(history, column), schema=schema, consistency_level="Strong")

@@ -1,6 +1,6 @@
 """Nearest neighbours among a view's current rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from tiffin.arrays import Flags, Floats, Texts
 from tiffin.errors import TiffinError
 from tiffin.stores.columns import to_matrix, whole
 from tiffin.stores.history import History, histories
-from tiffin.stores.milvus import Milvus, expression, filter_columns, metric, unescape
+from tiffin.stores.milvus import Filters, Milvus, expression, filter_columns, metric, unescape
 from tiffin.workspace import Space, Workspace
 
 MAX_K = 16_384
@@ -48,10 +48,13 @@ class VectorIndex:
         self._milvus.close()
 
     def search(self, view: str, column: str, queries: Floats, k: int, filters: Mapping[str, Any] | None = None) -> Hits:
-        """`filters` gives columns a value, or a list of values to have one of. A list column must contain it."""
+        """`filters` gives columns a value, a list of values, or `slice(low, high)` with both ends included.
+
+        A list column must contain one of the values.
+        """
         history, queries = self._histories[view], np.asarray(queries, np.float32)
         wanted = {
-            name: list(v) if isinstance(v, list | tuple | np.ndarray) else [v] for name, v in (filters or {}).items()
+            name: v if isinstance(v, slice) else list(np.array(v, object).flat) for name, v in (filters or {}).items()
         }
         if not 0 < k <= MAX_K:
             raise TiffinError(f"A search can return from 1 to {MAX_K:,} neighbours, not {k:,}.")
@@ -66,9 +69,7 @@ class VectorIndex:
             (_scan if exhaustive else self._ask)(history, column, queries, wanted, hits)
         return hits
 
-    def _ask(
-        self, history: History, column: str, queries: Floats, filters: Mapping[str, list[Any]], hits: Hits
-    ) -> None:
+    def _ask(self, history: History, column: str, queries: Floats, filters: Filters, hits: Hits) -> None:
         name, k = self._milvus.open(history, column), hits.scores.shape[1]
         options = {
             "anns_field": column,
@@ -86,7 +87,7 @@ class VectorIndex:
                     keys[row, : len(values)] = list(map(unescape, values))
 
 
-def _scan(history: History, column: str, queries: Floats, filters: Mapping[str, list[Any]], hits: Hits) -> None:
+def _scan(history: History, column: str, queries: Floats, filters: Filters, hits: Hits) -> None:
     """Exact search, a piece of the view at a time."""
     cosine, k = metric(history, column) == "COSINE", hits.scores.shape[1]
     queries = _unit(queries) if cosine else queries
@@ -114,7 +115,10 @@ def _scan(history: History, column: str, queries: Floats, filters: Mapping[str, 
         keys[:] = np.append(entities[name].to_numpy(), np.full(1, None))[best]
 
 
-def _matches(column: pa.Array, values: Sequence[Any]) -> Flags:
+def _matches(column: pa.Array, values: list[Any] | slice) -> Flags:
+    if isinstance(values, slice):
+        numbers = column.to_numpy().astype(np.float64)
+        return (values.start <= numbers) & (numbers <= values.stop)
     if not pa.types.is_list(column.type):
         return np.asarray(pc.is_in(column, pa.array(values, column.type)))
     rows = pc.list_parent_indices(column).to_numpy()[_matches(column.flatten(), values)]

@@ -1,0 +1,34 @@
+"""Erasing a user."""
+
+import shutil
+from dataclasses import dataclass
+
+from tiffin.data import ingest
+from tiffin.errors import TiffinError
+from tiffin.files import write_text
+from tiffin.stores import purge
+from tiffin.workspace import Workspace, user_digest
+
+
+@dataclass(frozen=True)
+class Erasure:
+    feature_rows: int
+    """Rows deleted from the offline history of all spaces."""
+    spaces: int
+    erased_users: int
+    """All that the workspace remembers, this one included."""
+
+
+def erase(workspace: Workspace, user_id: str) -> Erasure:
+    """Remove a user from every store of every space, and keep them out from now on. Safe to run again."""
+    if not user_id:
+        raise TiffinError("--user needs an ID.")
+    with workspace.writing():
+        # First, so that nothing can bring the user back while the rest is done, or if it is cut short.
+        write_text(workspace.erasures / user_digest(user_id), "")
+        spaces = workspace.spaces()
+        rows = sum(purge(workspace, space) for space in spaces)
+        for folder in workspace.state.glob("releases/*/predictions"):
+            shutil.rmtree(folder)
+        ingest(workspace)
+    return Erasure(rows, len(spaces), len(workspace.erased()))
