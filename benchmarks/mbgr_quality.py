@@ -1,0 +1,73 @@
+"""MBGR's retrieval beside the counter and popularity, and how far Milvus agrees with scoring every item."""
+
+import argparse
+import json
+import tempfile
+import tomllib
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.mbgr_tasks import CUTS, QUERY, Task, add_task_arguments
+from tiffin import clock
+from tiffin.features.mbgr_score import score_candidates
+from tiffin.features.mbgr_terms import ITEMS, Askers
+from tiffin.pipeline.fit import fit
+from tiffin.pipeline.recommend import recommend
+from tiffin.stores import OnlineSource, read_view
+from tiffin.workspace import Space, Workspace
+
+AGREEMENT_QUERIES = 500
+
+
+def agreement(workspace: Workspace, space: Space, recommended: pd.DataFrame) -> float:
+    """The share of the exhaustive top ten that retrieval returned, on a sample of known users' queries."""
+    source, now, view = OnlineSource(workspace, space), clock.to_micros(clock.now()), read_view(space, ITEMS)
+    assert view is not None
+    offers = view.select(["item_id", "businesses"]).to_pandas().explode("businesses")
+    asked = recommended[~recommended.fallback][QUERY].drop_duplicates()
+    asked = asked.sample(min(len(asked), AGREEMENT_QUERIES), random_state=0)
+    best = []
+    for business, queries in asked.groupby("business"):
+        ids = offers.item_id[offers.businesses == business].to_numpy(object)
+        items = source.lookup(ITEMS, np.full(len(ids), now), item_id=ids)
+        users = queries.user_id.to_numpy(object)
+        askers = Askers.look_up(source, users, queries.business.to_numpy(object), np.full(len(users), now))
+        for query, user in enumerate(users):
+            score = score_candidates(askers, np.full(len(ids), query), items).score
+            best += [(user, business, item) for item in ids[np.argsort(-score, kind="stable")[:10]]]
+    return len(pd.DataFrame(best, columns=[*QUERY, "item_id"]).merge(recommended)) / len(best)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_task_arguments(parser)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--cut", choices=CUTS, help=Task.cut.__doc__)
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="Lines of [mbgr] in tiffin.toml.")
+    args = parser.parse_args()
+
+    runs = []
+    with tempfile.TemporaryDirectory() as scratch:
+        task = Task.read(args.data, Path(scratch))
+        task = task.cut(args.cut) if args.cut else task
+        workspace = task.workspace(Path(scratch) / "workspace", args.timezone, mbgr=tomllib.loads("\n".join(args.set)))
+        for seed in range(args.seeds):
+            space, out = fit(workspace, ["mbgr"], seed=seed), workspace.root / "recommended.parquet"
+            recommend(workspace, workspace.root / "queries.parquet", out, space=space.name)
+            recommended = pd.read_parquet(out)
+            runs.append(task.figures(recommended) | {"agreement": agreement(workspace, space, recommended)})
+    result = {
+        "simulated": args.data is None,
+        "queries": len(task.answers),
+        "mbgr": pd.DataFrame(runs).mean().to_dict(),
+        "counter": task.figures(task.counted(personal=True)),
+        "popular": task.figures(task.counted(personal=False)),
+        "seeds": runs,
+    }
+    print(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main()
