@@ -16,7 +16,7 @@ from tiffin.features.job import Job, Tables
 from tiffin.producers.dce.categories import Categories
 from tiffin.producers.dce.entries import Entry, context_view, key_vectors, language_model, situation
 from tiffin.producers.dce.knowledge import Knowledge, Snippet
-from tiffin.producers.dce.threshold import similarity
+from tiffin.producers.dce.threshold import same_qualifiers, similarity
 from tiffin.producers.text.resident import per_cutoff
 from tiffin.stores import Source
 
@@ -49,35 +49,37 @@ def _resident(job: Job) -> Knowledge:
 def _entry(
     job: Job, knowledge: Knowledge, context: Context, facts: str | None, source: Source, search: Search
 ) -> Entry:
-    own = Entry(
-        context, "exact", knowledge.snippet(context, "exact"), "facts" if facts else "generated", "", facts or ""
-    )
+    snippet = knowledge.snippet(context, "exact")
+    own = Entry(context, "exact", snippet, "facts" if facts else "generated", facts=facts or "")
     if knowledge.lifts.knows(context):
         return own
-    likeness, donor = _nearest(job, own, search)
     bounds = json.loads((job.folder / CALIBRATION).read_bytes())
-    hit = likeness > bounds["threshold"]
-    if not hit and (facts or likeness <= bounds["borrow_above"]):
+    hit, likeness, donor = _nearest(job, own, search, bounds["threshold"])
+    if not hit and likeness <= bounds["borrow_above"]:
         return own
     found = source.lookup(CONTEXTS, np.array([clock.to_micros(clock.now())]), context_id=np.array([donor], object))
     row = {name: found.take(name)[0] for name in found.columns}
+    # Milvus can be a moment behind a rebuild or a sender's update.
     if row["origin"] != "log":
         return own
-    lent = replace(own, snippet=Snippet(row["snippet"], row["lifts"], row["merchants"], row["merchant_shares"]))
+    snippet = Snippet(row["snippet"], row["lifts"], row["merchants"], row["merchant_shares"])
+    lent = replace(own, snippet=snippet, donor=donor)
     if facts:
-        return replace(lent, donor=donor)
-    return replace(lent, origin="reused" if hit else "borrowed", donor=donor, vector=row["vector"] if hit else None)
+        return lent
+    return replace(lent, origin="reused", vector=row["vector"]) if hit else replace(lent, origin="borrowed")
 
 
-def _nearest(job: Job, entry: Entry, search: Search) -> tuple[float, str]:
-    """Eq. 3, among entries that agree on the structured fields. Weather and holiday must each be alike."""
-    context, embed = entry.context, partial(key_vectors, job)
-    hits = search(
-        CONTEXTS, "key", embed([entry.wording]), NEIGHBOURS, {"situation": situation(context), "origin": "log"}
-    )
+def _nearest(job: Job, entry: Entry, search: Search, threshold: float) -> tuple[bool, float, str]:
+    """Eq. 3 among entries that agree on the structured fields: whether it is a hit, how alike it is, and its key."""
+    embed = partial(key_vectors, job)
+    filters = {"situation": situation(entry.context), "origin": "log"}
+    hits = search(CONTEXTS, "key", embed([entry.wording]), NEIGHBOURS, filters)
 
-    def likeness(other: Context) -> float:
-        return min(similarity(embed, context.weather, other.weather), similarity(embed, context.holiday, other.holiday))
+    def compared(key: str) -> tuple[bool, float, str]:
+        # Each on its own, or one holiday's long name would make rain and sun alike.
+        ours, theirs = entry.context, exact_context(key)
+        pairs = [(ours.weather or "", theirs.weather or ""), (ours.holiday or "", theirs.holiday or "")]
+        likeness = min(similarity(embed, *pair) for pair in pairs)
+        return likeness > threshold and all(same_qualifiers(*pair) for pair in pairs), likeness, key
 
-    keys = filter(None, hits.keys["context_id"][0])
-    return max(((likeness(exact_context(key)), key) for key in keys), default=(-1.0, ""))
+    return max(map(compared, filter(None, hits.keys["context_id"][0])), default=(False, -np.inf, ""))

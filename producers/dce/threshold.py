@@ -41,8 +41,11 @@ MEANINGS = [
 """Model-labelled. Wordings on a line mean the same; those on different lines do not."""
 
 MARGIN = 0.01
-RELATED = 0.9
+RELATED = 0.95
 """A snippet is borrowed only from a wording nearer than this share of pairs that differ in meaning."""
+
+QUALIFIER = re.compile(r"\b(?:no|not|very|light|slight|moderate|heavy|severe|partly|some|scattered|eve)\b|[大中小暴]")
+"""Sentence models put "heavy rain" as near to "rain" as "rainy" is. Wordings that differ in these are never a hit."""
 
 Embed = Callable[[Sequence[str]], Floats]
 
@@ -54,23 +57,28 @@ def calibrate(embed: Embed, threshold: float | None) -> dict[str, float]:
     first, second = np.array(list(itertools.combinations(range(len(wordings)), 2))).T
     cosine = np.einsum("nw,nw->n", vectors[first], vectors[second])
     same = np.take(meanings, first) == np.take(meanings, second)
+    eligible = np.array([same_qualifiers(wordings[a], wordings[b]) for a, b in zip(first, second, strict=True)])
     held_out = (first + second) % 2 == 0
-    unlike = cosine[~same & ~held_out]
-    threshold = threshold or min(float(unlike.max()) + MARGIN, 1.0)
+    threshold = threshold or min(float(cosine[~same & ~held_out & eligible].max()) + MARGIN, 1.0)
+    hit = eligible & (cosine > threshold)
     return {
         "threshold": threshold,
-        "borrow_above": float(np.quantile(unlike, RELATED)),
-        "false_hit_rate": float(np.mean(cosine[~same & held_out] > threshold)),
+        "borrow_above": float(np.quantile(cosine[~same], RELATED)),
+        "false_hit_rate": float(hit[~same & held_out].mean()),
         "unlike_pairs": int(np.sum(~same & held_out)),
-        "paraphrase_hit_rate": float(np.mean(cosine[same] > threshold)),
+        "paraphrase_hit_rate": float(hit[same].mean()),
     }
 
 
-def similarity(embed: Embed, one: str | None, other: str | None) -> float:
+def same_qualifiers(one: str, other: str) -> bool:
+    return QUALIFIER.findall(one.lower()) == QUALIFIER.findall(other.lower())
+
+
+def similarity(embed: Embed, one: str, other: str) -> float:
     """The cosine of two wordings. Sentence models hardly tell figures apart, so differing figures make it -1."""
     if one == other:
-        return np.inf
-    if one is None or other is None or re.findall(r"\d+", one) != re.findall(r"\d+", other):
+        return 1.0
+    if re.findall(r"\d+", one) != re.findall(r"\d+", other):
         return -1.0
     first, second = embed([one, other])
     return min(float(first @ second), 1.0)

@@ -33,8 +33,8 @@ def cached_vectors(
                 for text, key in keys.items()
                 if (row := db.execute("select vector from vectors where key = ?", [key]).fetchone())
             }
-            # Texts of like length make full batches.
-            missing = sorted(keys.keys() - known.keys(), key=lambda text: (len(text), text))
+            # Texts that start alike are encoded together, and share that work.
+            missing = sorted(keys.keys() - known.keys())
             starts = range(0, len(missing), CHUNK)
             for start in track(starts, "Encoding text") if len(starts) > 1 else starts:
                 chunk = missing[start : start + CHUNK]

@@ -88,7 +88,8 @@ class TreeAttention:
         keys, values = self._gather(self._rotate(key), self.keys), self._gather(value, self.keys)
         # On short prompts, two batched products take a third of the time of the CPU's flash attention.
         scores = torch.baddbmm(self.mask, queries, keys.mT, alpha=self.width**-0.5)
-        return (scores.softmax(-1) @ values).view(-1, self.width).index_select(0, self.results).view_as(query)
+        weights = scores.softmax(-1, torch.float32).to(scores.dtype)
+        return (weights @ values).view(-1, self.width).index_select(0, self.results).view_as(query)
 
     def _rotate(self, vectors: Tensor) -> Tensor:
         heads = vectors.view(len(vectors), -1, self.width)
@@ -112,4 +113,7 @@ def _states(backbone: Any, tree: Pack) -> Tensor:
 
 
 def _normalise(states: Tensor, norm: Any) -> Tensor:
-    return functional.rms_norm(states, norm.weight.shape, norm.weight, norm.variance_epsilon)
+    """RMSNorm, without the float32 copies that PyTorch's makes on a CPU."""
+    squares = torch.linalg.vector_norm(states, dim=-1, keepdim=True, dtype=torch.float32).square_()
+    scale = (squares / states.shape[-1] + norm.variance_epsilon).rsqrt_()
+    return (states * scale.to(states.dtype)).mul_(norm.weight)

@@ -49,12 +49,12 @@ class LanguageModel:
     def tokenize(self, prefix: str, texts: Sequence[str]) -> tuple[list[int], list[list[int]]]:
         """The prefix's tokens, and each text's, cut to fit. Text that spells a special token stays text."""
         tokenizer = _tokenizer(self.checkpoint)
-        start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
-        head, *contents = tokenizer(
-            [prefix, *(text or "-" for text in texts)], add_special_tokens=False, split_special_tokens=True
-        )["input_ids"]
-        room = min(MAX_TOKENS, tokenizer.model_max_length) - len(start + head)
-        return start + head, [content[:room] for content in contents]
+        head = tokenizer.encode(prefix)
+        if not texts:
+            return head, []
+        contents = tokenizer([text or "-" for text in texts], add_special_tokens=False, split_special_tokens=True)
+        room = min(MAX_TOKENS, tokenizer.model_max_length) - len(head)
+        return head, [content[:room] for content in contents["input_ids"]]
 
     def load(self) -> Any:
         """A fresh copy with its output head, and the adapter merged into its weights."""

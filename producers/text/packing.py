@@ -13,6 +13,9 @@ PACK_TOKENS = 1024
 PACK_SCORES = 2**17
 """Attention scores per head in one pack, so that one long prompt among many short ones costs little."""
 
+LENGTH_BAND = 16
+"""Attention's cost goes with the square of a pack's longest prompt, so lengths in a pack should differ little."""
+
 
 @dataclass(frozen=True)
 class Pack:
@@ -31,11 +34,11 @@ class Pack:
 
 
 def pack(prompts: Sequence[list[int]]) -> Iterator[Pack]:
-    """Each prompt is in one pack. Sorting puts it next to the prompt with which it shares most."""
+    """Each prompt is in one pack. Sorting puts it next to the one of like length with which it shares most."""
     members: list[int] = []
     shared: list[int] = []
     nodes = longest = most_owned = 0
-    for index in sorted(range(len(prompts)), key=prompts.__getitem__):
+    for index in sorted(range(len(prompts)), key=lambda index: (len(prompts[index]) // LENGTH_BAND, prompts[index])):
         length = len(prompts[index])
         common = _common(prompts[members[-1]], prompts[index]) if members else 0
         scores = (len(members) + 1) * max(longest, length) * max(most_owned, length - common)

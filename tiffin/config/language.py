@@ -44,7 +44,7 @@ class CceConfig(Section):
     renewal: Annotated[float, Field(ge=0, le=1)] = 0.5
     max_stores: PositiveInt = 15_000
     max_areas: PositiveInt = 2_000
-    tuning_tokens: NonNegativeInt = 10_000
+    tuning_tokens: NonNegativeInt = 6_000
     lora_rank: PositiveInt = 8
     learning_rate: PositiveFloat = 1e-3
 
