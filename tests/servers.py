@@ -16,7 +16,7 @@ def free_port():
 
 @contextmanager
 def redis_server(folder, port=None):
-    """Yields the port of a redis-server that keeps its data in `folder`, so that it can be stopped and started again."""
+    """Yields the port of a redis-server that keeps its data in `folder`, so that it can be restarted."""
     port = port or free_port()
     command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--dir", folder, "--save", "3600 1"]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:

@@ -86,9 +86,9 @@ def test_a_server_named_by_uri_follows_updates_snapshots_and_drops(lite, tmp_pat
 
 
 def test_the_server_outlives_its_starter_but_not_its_last_user(tmp_path):
-    script = "import sys, pathlib, tiffin.stores.lite as m; held = m.Lite(pathlib.Path(sys.argv[1])); print(held.uri()); input()"
-    command = [sys.executable, "-u", "-c", script, tmp_path]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as starter:
+    script = "import pathlib, tiffin.stores.lite as m; held = m.Lite(pathlib.Path.cwd()); print(held.uri()); input()"
+    command = [sys.executable, "-u", "-c", script]
+    with subprocess.Popen(command, cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as starter:
         uri = starter.stdout.readline().strip()
         second = Lite(tmp_path)
         os.kill(starter.pid, signal.SIGKILL)

@@ -1,14 +1,13 @@
 """Which row of a history answers for an entity, now or at a given time."""
 
 from collections.abc import Sequence
-from functools import cache
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiffin.arrays import Ints, Times
+from tiffin.stores.columns import whole
 
 
 def micros(column: pa.Array | pa.ChunkedArray) -> Times:
@@ -18,60 +17,45 @@ def micros(column: pa.Array | pa.ChunkedArray) -> Times:
 
 def newest(rows: pa.Table, keys: Sequence[str], order: Sequence[str]) -> pa.Table:
     """For each key, the row that is last by `order`, or by position in a tie. Rows keep their relative order."""
-    return rows.take(_newest(rows, keys, order))
+    ranked = np.lexsort(_sort_keys(rows, order))
+    ranks = rows.select(keys).append_column("tiffin_rank", [np.argsort(ranked, kind="stable")])
+    last = ranks.group_by(list(keys), use_threads=False).aggregate([("tiffin_rank", "max")])["tiffin_rank_max"]
+    return rows.take(np.sort(ranked[last.to_numpy()]))
 
 
 def as_of(rows: pa.Table, keys: Sequence[str], order: Sequence[str], asked: pa.Table, times: Times) -> Ints:
     """For each key in `asked`, the position in `rows` of its newest row at or before its time, or -1.
 
-    `order` starts with the rows' timestamp; the rest of it breaks ties. A null key matches nothing.
+    `order` starts with the rows' timestamp; the rest of it breaks ties. A null key matches nothing. This is DuckDB's
+    ASOF JOIN as one binary search, which takes a fifth of the time because only the history has to be sorted.
     """
-    positions = _newest(rows, [*keys, order[0]], order)
-    names = [f"key{number}" for number in range(len(keys))]
-    history = rows.select(keys).take(positions).rename_columns(names)
-    history = history.append_column("stamp", [micros(rows[order[0]])[positions]]).append_column("place", [positions])
-    questions = asked.rename_columns(names).append_column("stamp", [times])
-    questions = questions.append_column("place", [np.arange(len(times))])
-    same_key = " and ".join(f"questions.{name} = history.{name}" for name in names)
-    with database() as db:
-        db.register("history", history)
-        db.register("questions", questions)
-        matches = db.execute(f"""
-            select questions.place as question, history.place as answer
-            from questions asof join history on {same_key} and questions.stamp >= history.stamp
-        """).fetchnumpy()
-    answers = np.full(len(times), -1)
-    answers[matches["question"]] = matches["answer"]
-    return answers
+    entities = whole(entity_ids(rows, keys)).dictionary_encode()
+    owners = entities.indices.fill_null(-2).to_numpy().astype(np.int64)
+    askers = _positions(entity_ids(asked, asked.column_names), entities.dictionary)
+    publications, publication = np.unique(micros(rows[order[0]]), return_inverse=True)
+    stride = len(publications) + 1
+    ranked = np.lexsort([*_sort_keys(rows, order), owners])
+    slots = (owners * stride + publication)[ranked]
+    last = np.searchsorted(slots, askers * stride + np.searchsorted(publications, times, side="right")) - 1
+    found = np.append(ranked, -1)[last]
+    return np.where(np.append(owners, -2)[found] == askers, found, -1)
 
 
 def positions_in(rows: pa.Table, among: pa.Table, keys: Sequence[str]) -> Ints:
     """For each of `rows`, the position of its key in `among`, whose keys are distinct, or -1."""
-    return pc.index_in(entity_ids(rows, keys), entity_ids(among, keys)).fill_null(-1).to_numpy().astype(np.int64)
+    return _positions(entity_ids(rows, keys), entity_ids(among, keys))
 
 
 def entity_ids(rows: pa.Table, keys: Sequence[str]) -> pa.ChunkedArray:
-    """One text per row that differs whenever the text keys do; null if any is."""
-    lengths = [pc.binary_length(rows[name]).cast(pa.string()) for name in keys[1:]]
-    return pc.binary_join_element_wise(*lengths, *rows.select(keys).columns, ":")
+    """One text per row that differs whenever the keys do; null if any is."""
+    columns = [rows[name].cast(pa.string()) for name in keys]
+    lengths = [pc.binary_length(column).cast(pa.string()) for column in columns[1:]]
+    return pc.binary_join_element_wise(*lengths, *columns, ":") if lengths else columns[0]
 
 
-def database() -> duckdb.DuckDBPyConnection:
-    """A connection of the caller's own. Opening a database takes 10 ms, so all share one."""
-    return _shared_database().cursor()
+def _positions(ids: pa.ChunkedArray, among: pa.Array | pa.ChunkedArray) -> Ints:
+    return pc.index_in(ids, among, skip_nulls=True).fill_null(-1).to_numpy().astype(np.int64)
 
 
-@cache
-def _shared_database() -> duckdb.DuckDBPyConnection:
-    db = duckdb.connect()
-    # DuckDB cannot count an Arrow table, takes it for tiny, and would join it by nested loops.
-    db.execute("set global asof_loop_join_threshold = 0")
-    return db
-
-
-def _newest(rows: pa.Table, keys: Sequence[str], order: Sequence[str]) -> Ints:
-    ranked = np.lexsort([rows[name].cast(pa.int64()).fill_null(0).to_numpy() for name in reversed(order)])
-    ranks = np.empty_like(ranked)
-    ranks[ranked] = np.arange(len(rows))
-    last = rows.select(keys).append_column("tiffin_rank", [ranks]).group_by(list(keys), use_threads=False)
-    return np.sort(ranked[last.aggregate([("tiffin_rank", "max")])["tiffin_rank_max"].to_numpy()])
+def _sort_keys(rows: pa.Table, order: Sequence[str]) -> list[Ints]:
+    return [rows[name].cast(pa.int64()).fill_null(0).to_numpy() for name in reversed(order)]

@@ -2,12 +2,13 @@
 
 import re
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiffin.errors import TiffinError
-from tiffin.stores.asof import database, entity_ids
+from tiffin.stores.asof import entity_ids
 from tiffin.stores.columns import KEYS, feature_fields, key_names, whole
 from tiffin.stores.history import BOOKKEEPING
 
@@ -61,7 +62,7 @@ def without_users(table: pa.Table, erased: frozenset[str]) -> pa.Table:
 
 def spared(table: pa.Table, erased: frozenset[str]) -> pa.ChunkedArray:
     """Flags the rows whose user is not among the digests `erased`."""
-    with database() as db:
+    with duckdb.connect() as db:
         digests = db.from_arrow(table.select(["user_id"])).select("sha256(user_id)").to_arrow_table()[0]
     return pc.invert(pc.is_in(digests, pa.array(erased, digests.type)))
 

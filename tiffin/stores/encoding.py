@@ -1,9 +1,10 @@
 """Feast's online bytes, made a column at a time where Feast makes a protobuf message per value."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,8 @@ from feast.type_map import python_values_to_proto_values
 from tiffin.arrays import Ints, Times
 from tiffin.stores.columns import whole
 from tiffin.stores.found import Ragged
+
+T = TypeVar("T")
 
 _SCALARS = {
     "BYTES": pa.binary(),
@@ -28,7 +31,6 @@ _SCALARS = {
 VALUE_TYPES = {ValueType[name]: kind for name, kind in _SCALARS.items()} | {
     ValueType[f"{name}_LIST"]: pa.list_(kind) for name, kind in _SCALARS.items()
 }
-KEY_TYPES = (ValueType.BYTES, ValueType.STRING, ValueType.INT32, ValueType.INT64)
 
 # Protobuf's wire types.
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -58,13 +60,23 @@ def encode(
     return Encoded(encode_keys(rows, keys), values, columns, stamps, created)
 
 
+def ahead(batches: Iterable[T]) -> Iterator[T]:
+    """Read and encode the next batch while the caller writes this one."""
+    batches = iter(batches)
+    with ThreadPoolExecutor(1) as reader:
+        upcoming = reader.submit(next, batches, None)
+        while (batch := upcoming.result()) is not None:
+            upcoming = reader.submit(next, batches, None)
+            yield batch
+
+
 def encode_keys(rows: pa.Table, keys: Mapping[str, ValueType]) -> pa.Array:
     """Entity keys, in Feast's serialisation version 3."""
     pieces: list[Any] = [key_prefix(sorted(keys))]
     for name, kind in sorted(keys.items()):
         column = whole(rows[name]).cast(VALUE_TYPES[kind])
-        data = _bytes_of(column.to_numpy()) if pa.types.is_integer(column.type) else column.cast(pa.binary())
-        pieces += [struct.pack("<I", kind.value), _bytes_of(pc.binary_length(data).to_numpy()), data]
+        data = bytes_of(column.to_numpy()) if pa.types.is_integer(column.type) else column.cast(pa.binary())
+        pieces += [struct.pack("<I", kind.value), bytes_of(pc.binary_length(data).to_numpy()), data]
     return _concatenated(*pieces)
 
 
@@ -136,7 +148,7 @@ def _fields(number: int, column: pa.Array) -> pa.Array:
         return _delimited(number, column.cast(pa.binary()).fill_null(b""))
     if pa.types.is_floating(column.type):
         wire = _FIXED32 if column.type == pa.float32() else _FIXED64
-        return _concatenated(_tag(number, wire), _bytes_of(column.to_numpy(zero_copy_only=False)))
+        return _concatenated(_tag(number, wire), bytes_of(column.to_numpy(zero_copy_only=False)))
     return _concatenated(_tag(number, _VARINT), _varints(column))
 
 
@@ -160,7 +172,7 @@ def _varints(column: pa.Array) -> pa.Array:
     return _binary(septets[used], np.append(0, np.cumsum(used.sum(axis=1))))
 
 
-def _bytes_of(numbers: Any) -> pa.Array:
+def bytes_of(numbers: Any) -> pa.Array:
     return _binary(numbers, np.arange(len(numbers) + 1) * numbers.itemsize)
 
 

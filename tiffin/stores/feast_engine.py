@@ -1,7 +1,6 @@
 """A batch engine for `feast materialize` that writes Feast's own bytes in bulk, and never an older row over a newer."""
 
-from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,7 +17,7 @@ from feast.repo_config import FeastConfigBaseModel
 
 from tiffin.clock import to_micros
 from tiffin.stores.asof import micros, newest
-from tiffin.stores.encoding import KEY_TYPES, VALUE_TYPES, Encoded, encode
+from tiffin.stores.encoding import VALUE_TYPES, Encoded, encode
 from tiffin.stores.feast_definitions import SPACE_TAG
 from tiffin.stores.feast_files import ViewFiles, view_files
 from tiffin.stores.online_redis import RedisStore
@@ -38,18 +37,13 @@ class BulkEngineConfig(FeastConfigBaseModel):
 class BulkEngine(LocalComputeEngine):
     """Covers plain views on local Parquet, into SQLite or Redis. All else goes to Feast's local engine."""
 
-    def update(self, *args: Any, **kwargs: Any) -> None:
-        if isinstance(store := bulk_store(self.repo_config), SqliteStore):
-            with closing(store):
-                store.prepare()
-
     def _materialize_one(self, registry: Any, task: MaterializationTask, **kwargs: Any) -> LocalMaterializationJob:
         view = task.feature_view
         if _is_plain(task) and (store := bulk_store(self.repo_config)):
             with closing(store), view_files(view, self.repo_config) as files:
                 if files:
                     name = compute_versioned_name(view, self.repo_config.registry.enable_online_feature_view_versioning)
-                    store.write(name, ahead(_batches(task, files)))
+                    store.write(name, _batches(task, files))
                     return LocalMaterializationJob(job_id=name, status=MaterializationJobStatus.SUCCEEDED)
         return super()._materialize_one(registry, task, **kwargs)
 
@@ -67,16 +61,6 @@ def bulk_store(config: RepoConfig, timeout: float = WRITE_TIMEOUT) -> BulkStore 
     return None
 
 
-def ahead(batches: Iterable[Encoded]) -> Iterator[Encoded]:
-    """Read and encode the next batch while the caller writes this one."""
-    batches = iter(batches)
-    with ThreadPoolExecutor(1) as reader:
-        upcoming = reader.submit(next, batches, None)
-        while batch := upcoming.result():
-            upcoming = reader.submit(next, batches, None)
-            yield batch
-
-
 def _is_plain(task: MaterializationTask) -> bool:
     view = task.feature_view
     return (
@@ -85,7 +69,6 @@ def _is_plain(task: MaterializationTask) -> bool:
         and not (view.offline or view.enable_validation or view.source_views or view.online_config)
         and task.only_latest
         and not task.disable_event_timestamp
-        and all(column.dtype.to_value_type() in KEY_TYPES for column in view.entity_columns)
         and all(feature.dtype.to_value_type() in VALUE_TYPES for feature in view.features)
     )
 

@@ -12,6 +12,7 @@ from feast import FeatureView, FileSource, RepoConfig
 from feast.data_format import ParquetFormat
 from feast.data_source import DataSource
 from feast.feature_view import DUMMY_ENTITY_ID
+from feast.types import Int32, Int64, String
 
 from tiffin.stores.locks import locked
 from tiffin.stores.parquet import ParquetRows
@@ -40,11 +41,14 @@ def anchored(source: DataSource, config: RepoConfig) -> DataSource:
 
 @contextmanager
 def view_files(view: FeatureView, config: RepoConfig) -> Iterator[ViewFiles | None]:
-    """None unless `view` has entities and is read from local Parquet files that all have the same columns."""
+    """None unless `view` has text or integer keys, and local Parquet files that all have the same columns."""
     source = anchored(view.batch_source, config)
     keys = [column.name for column in view.entity_columns]
     local = type(source) is FileSource and Path(source.path).exists()
-    if not (local and isinstance(source.file_format, ParquetFormat | None) and keys and DUMMY_ENTITY_ID not in keys):
+    keyed = (
+        keys and DUMMY_ENTITY_ID not in keys and all(key.dtype in (String, Int32, Int64) for key in view.entity_columns)
+    )
+    if not (local and keyed and isinstance(source.file_format, ParquetFormat | None)):
         yield None
         return
     path = Path(source.path)

@@ -1,7 +1,9 @@
 """Feast's DuckDB offline store, with a point-in-time join that keeps every row and its order."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import chain
 from typing import Any
 
 import ibis
@@ -26,7 +28,7 @@ class AsOfOfflineStoreConfig(DuckDBOfflineStoreConfig):
 
 
 class AsOfOfflineStore(DuckDBOfflineStore):
-    """Joins by DuckDB's ASOF JOIN on keys and times alone. All that it does not cover goes to Feast's own code."""
+    """Joins on keys and times alone, then copies each vector once. What it does not cover goes to Feast's code."""
 
     @staticmethod
     def get_historical_features(
@@ -85,16 +87,19 @@ def _join(
     clock = infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
     instants = pd.to_datetime(entity_df[clock], utc=True)
     table = pa.Table.from_pandas(entity_df.assign(**{clock: instants}), preserve_index=False).replace_schema_metadata()
-    times = micros(table[clock])
-    for view, files in views:
-        prefix = view.projection.name_to_use()
+    times = np.where(instants.isna(), np.iinfo(np.int64).min, micros(table[clock]))
+
+    def features(view: FeatureView, files: ViewFiles) -> dict[str, pa.ChunkedArray]:
+        prefix, alias = view.projection.name_to_use(), view.projection.name_alias or view.name
         wanted = [reference.split(":")[1] for reference in references if reference.startswith(f"{prefix}:")]
         asked = table.select([view.projection.join_key_map.get(name, name) for name in files.keys])
-        rows = np.where(instants.isna(), -1, _rows_at(view, files, asked, times))
-        features = files.rows.take(rows, [files.features[name] for name in wanted])
-        alias = view.projection.name_alias or view.name
-        for name, column in zip(wanted, features.columns, strict=True):
-            table = table.append_column(f"{alias}__{name}" if full_names else name, column)
+        found = files.rows.take(_rows_at(view, files, asked, times), [files.features[name] for name in wanted])
+        return dict(zip((f"{alias}__{name}" if full_names else name for name in wanted), found.columns, strict=True))
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        joined = list(pool.map(lambda pair: features(*pair), views))
+    for name, column in chain.from_iterable(columns.items() for columns in joined):
+        table = table.append_column(name, column)
     keys = [name for name in entity_df.columns if name != clock]
     return table, RetrievalMetadata(references, keys, instants.min().to_pydatetime(), instants.max().to_pydatetime())
 

@@ -16,7 +16,7 @@ from tiffin.stores.asof import micros
 from tiffin.stores.columns import TIMESTAMP
 from tiffin.stores.encoding import Encoded, encode, encode_keys
 from tiffin.stores.feast_definitions import SPACE_TAG, definitions_of, feast_field
-from tiffin.stores.feast_engine import WRITE_TIMEOUT, BulkStore, ahead, bulk_store
+from tiffin.stores.feast_engine import WRITE_TIMEOUT, BulkStore, bulk_store
 from tiffin.stores.found import Unreachable
 from tiffin.stores.history import CREATED, History
 from tiffin.stores.locks import locked
@@ -76,7 +76,7 @@ def load(store: BulkStore, history: History) -> None:
     with history.reading() as parts:
         if parts and parts[-1].created > since:
             pieces = history.changes(parts, since).stream()
-            store.write(history.name, ahead(_encoded(history, piece) for piece in pieces))
+            store.write(history.name, (_encoded(history, piece) for piece in pieces))
             store.write(history.name, [_encoded(history, history.fill(bookmark, **{TIMESTAMP: parts[-1].created}))])
 
 

@@ -1,7 +1,7 @@
 """A view's offline history: a folder of Parquet parts that Feast's own engines can read as they stand.
 
 Parts are only ever added. An entity's row at a time is the last by (event_timestamp, created_timestamp), and a removal
-is a row whose features are null. A snapshot holds its differences from the snapshot before, whatever was pushed between.
+is a row whose features are null. A snapshot holds its differences from the one before, whatever was pushed between.
 """
 
 import os

@@ -1,7 +1,7 @@
 """One Milvus Lite server per workspace, on loopback, that lives exactly as long as some process uses it.
 
 A Lite database admits one process, so commands share a server. Each holds a shared lock on the file `users`. The server
-waits for the exclusive one, which it gets when the last of them has ended, in whatever way. It holds `server` meanwhile.
+holds `server`, and ends when it gets the exclusive lock on `users`: once the last of them has ended, in whatever way.
 """
 
 import subprocess

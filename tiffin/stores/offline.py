@@ -6,12 +6,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from tiffin.arrays import Ints, Texts, Times
 from tiffin.clock import to_micros
-from tiffin.stores.asof import as_of, micros
+from tiffin.stores.asof import as_of
 from tiffin.stores.columns import TIMESTAMP, to_found
 from tiffin.stores.found import Found
 from tiffin.stores.history import EXPIRES, NEVER, ORDER, REMOVED, History, Kind, Selection, histories
@@ -81,12 +80,13 @@ def rows_at(
     history: History, times: Times, keys: dict[str, Texts], fetch: Callable[[Selection], pa.Table]
 ) -> tuple[pa.Table, Ints]:
     """The rows in force for `keys` at `times`, each once, and for each key its row or -1."""
+    asked = pa.table({name: pa.array(keys[name], pa.string(), from_pandas=True) for name in history.keys})
     with history.reading() as parts:
         rows = history.rows(part for part in parts if part.first <= times.max(initial=0))
-        answers = _answers(rows.index, history.keys, times, keys)
+        answers = as_of(rows.index, history.keys, ORDER, asked, times)
         if (expired := np.append(rows.index[EXPIRES], NEVER)[answers] <= times).any():
             lasting = rows.of_kind(Kind.SNAPSHOT).index
-            again = _answers(lasting, history.keys, times[expired], {name: keys[name][expired] for name in keys})
+            again = as_of(lasting, history.keys, ORDER, asked.filter(expired), times[expired])
             answers[expired] = np.append(lasting[ROW], -1)[again]
         answers[np.append(rows.index[REMOVED], True)[answers]] = -1
         used = np.bincount(answers + 1, minlength=len(rows.index) + 1)[1:] > 0
@@ -94,16 +94,3 @@ def rows_at(
         table = history.published(fetch(chosen)) if used.any() else history.schema.empty_table()
     table = table.select(history.features).append_column(TIMESTAMP, chosen.index[TIMESTAMP])
     return table, np.append(np.cumsum(used) - 1, -1)[answers]
-
-
-def _answers(index: pa.Table, names: list[str], times: Times, keys: dict[str, Texts]) -> Ints:
-    """The as-of join, asked once per distinct key and publication, since nothing changes between publications."""
-    publications = np.unique(micros(index[TIMESTAMP]))
-    pair = np.searchsorted(publications, times, side="right")
-    for name in names:
-        codes, distinct = pd.factorize(keys[name], use_na_sentinel=True)
-        pair = pd.factorize(pair * (len(distinct) + 1) + codes + 1)[0]
-    example = np.empty(pair.max(initial=-1) + 1, np.int64)
-    example[pair] = np.arange(len(pair))
-    asked = pa.table({name: pa.array(keys[name][example], pa.string(), from_pandas=True) for name in names})
-    return as_of(index, names, ORDER, asked, times[example].astype(np.int64))[pair]

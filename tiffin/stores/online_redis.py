@@ -13,7 +13,7 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from tiffin.clock import SECOND
-from tiffin.stores.encoding import Encoded, encode_timestamps
+from tiffin.stores.encoding import Encoded, ahead, encode_timestamps
 from tiffin.stores.found import Unreachable
 
 # Redis answers nobody else while a script runs, so each gets a millisecond or two of work.
@@ -70,7 +70,7 @@ class RedisStore:
         """Each entity gets all of its row, unless it has a newer one."""
         with self._pipeline() as pipeline:
             script = self._client.script_load(_WRITE_UNLESS_OLDER)
-            for rows in batches:
+            for rows in ahead(batches):
                 fields = _fields(view, list(rows.values))
                 stamps = encode_timestamps(rows.stamps // SECOND, rows.stamps % SECOND * 1000, rows.created)
                 keys = [key + self._project for key in rows.keys.to_pylist()]

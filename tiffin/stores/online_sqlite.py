@@ -2,28 +2,27 @@
 
 import sqlite3
 import threading
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import repeat
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from tiffin.clock import SECOND
-from tiffin.stores.encoding import Encoded
+from tiffin.stores.encoding import Encoded, ahead, bytes_of
 from tiffin.stores.found import Unreachable
 
-# Fewer would write the same index pages again and again; more would keep other writers waiting.
-_VALUES_PER_COMMIT = 250_000
+# Less would write the same index pages again and again; more would keep other writers waiting.
+_VALUES_PER_COMMIT, _BYTES_PER_COMMIT = 250_000, 64 << 20
+_ROWS_PER_SLICE, _ROWS_PER_STATEMENT = 2048, 128
 _KEYS_PER_QUERY = 900
 _BIAS = 2**63
 
 # Feast keeps whole seconds. The exact times go in a column that it uses only for vector search, as bytes that sort.
-_UPSERT = """
-    insert into {table} (feature_name, entity_key, value, value_text, event_ts, created_ts, vector_value)
-    values (?, ?, ?, ?, ?, ?, ?)
+_UNLESS_OLDER = """
     on conflict (entity_key, feature_name) do update set
         value = excluded.value, value_text = excluded.value_text, event_ts = excluded.event_ts,
         created_ts = excluded.created_ts, vector_value = excluded.vector_value
@@ -39,19 +38,12 @@ class SqliteStore:
 
     def write(self, view: str, batches: Iterable[Encoded]) -> None:
         """Each entity gets all of its row, unless it has a newer one."""
-        upsert = _UPSERT.format(table=self._table(view))
-        with self._connected() as db, db:
-            db.execute("pragma cache_size = -262144")
-            pending = 0
-            for rows in batches:
-                keys, times = rows.keys.to_pylist(), _times(rows)
-                for name, values in rows.values.items():
-                    texts = _texts(rows.columns[name])
-                    db.executemany(upsert, zip(repeat(name), keys, values.to_pylist(), texts, *times))
-                pending += len(keys) * len(rows.values)
-                if pending >= _VALUES_PER_COMMIT:
-                    db.commit()
-                    pending = 0
+        with self._connected() as db:
+            _tune(db)
+            for features in ahead(_transactions(batches)):
+                with db:
+                    for name, rows in features.items():
+                        self._upsert(db, view, name, rows)
 
     def read(self, view: str, features: Sequence[str], keys: Sequence[bytes]) -> list[tuple[int, list[bytes]] | None]:
         """For each key, its row's timestamp and values."""
@@ -77,15 +69,22 @@ class SqliteStore:
                 db.executemany(f"delete from {self._table(view)} where entity_key = ?", zip(keys))
             db.execute("pragma wal_checkpoint(truncate)")
 
-    def prepare(self) -> None:
-        """Without a write-ahead log, every write stalls the readers. The setting lasts."""
-        with self._connected() as db:
-            db.execute("pragma journal_mode = wal")
-
     def close(self) -> None:
         if self._db:
             self._db.close()
             self._db = None
+
+    def _upsert(self, db: sqlite3.Connection, view: str, feature: str, rows: pa.Table) -> None:
+        insert = f"insert into {self._table(view)} (feature_name, {', '.join(rows.column_names)}) values "
+        row = f"(?1{', ?' * rows.num_columns})"
+        # In the order of the keys, in which SQLite indexes them three times as fast.
+        order = pc.sort_indices(rows["entity_key"])
+        for first in range(0, len(order), _ROWS_PER_SLICE):
+            batch = rows.take(order[first : first + _ROWS_PER_SLICE])
+            values = np.stack([column.to_numpy(zero_copy_only=False) for column in batch.columns], axis=1, dtype=object)
+            for start in range(0, len(values), _ROWS_PER_STATEMENT):
+                some = values[start : start + _ROWS_PER_STATEMENT]
+                db.execute(insert + ", ".join([row] * len(some)) + _UNLESS_OLDER, [feature, *some.ravel().tolist()])
 
     def _table(self, view: str) -> str:
         return '"' + f"{self._project}_{view}".replace('"', '""') + '"'
@@ -103,11 +102,47 @@ class SqliteStore:
                 raise Unreachable(f"The online store {self._path}: {error}. `tiffin refresh` fills it.") from None
 
 
-def _times(rows: Encoded) -> tuple[Iterable[Any], ...]:
+def _tune(db: sqlite3.Connection) -> None:
+    db.execute("pragma cache_size = -65536")
+    if db.execute("pragma journal_mode").fetchone() != ("wal",):
+        # Large pages load vectors twice as fast. Changing them rewrites the database, so only a new one gets them.
+        if db.execute("pragma page_count").fetchone()[0] < 1000:
+            db.executescript("pragma page_size = 32768; vacuum")
+        # Without a write-ahead log, every write stalls the readers.
+        db.execute("pragma journal_mode = wal")
+
+
+def _transactions(batches: Iterable[Encoded]) -> Iterator[dict[str, pa.Table]]:
+    """Each feature's rows."""
+
+    def gathered() -> dict[str, pa.Table]:
+        return {name: pa.concat_tables(pending.pop(name)).combine_chunks() for name in list(pending)}
+
+    pending: dict[str, list[pa.Table]] = defaultdict(list)
+    values = size = 0
+    for rows in batches:
+        for name, table in _tables(rows):
+            pending[name].append(table)
+            values, size = values + len(table), size + table.nbytes
+        if values >= _VALUES_PER_COMMIT or size >= _BYTES_PER_COMMIT:
+            yield gathered()
+            values = size = 0
+    if pending:
+        yield gathered()
+
+
+def _tables(rows: Encoded) -> Iterator[tuple[str, pa.Table]]:
     created = np.zeros_like(rows.stamps) if rows.created is None else rows.created
     exact = (np.stack([rows.stamps, created], axis=1).view(np.uint64) + np.uint64(_BIAS)).astype(">u8")
-    seconds = repeat(None) if rows.created is None else (created // SECOND).tolist()
-    return (rows.stamps // SECOND).tolist(), seconds, exact.view("V16").ravel().tolist()
+    shared = {
+        "entity_key": rows.keys,
+        "event_ts": rows.stamps // SECOND,
+        "vector_value": bytes_of(exact.view("V16").ravel()),
+    }
+    if rows.created is not None:
+        shared["created_ts"] = created // SECOND
+    for name, values in rows.values.items():
+        yield name, pa.table(shared | {"value": values} | _as_text(rows.columns[name]))
 
 
 def _stamp(seconds: int, exact: bytes | None) -> int:
@@ -115,8 +150,9 @@ def _stamp(seconds: int, exact: bytes | None) -> int:
     return max(seconds * SECOND, int.from_bytes((exact or b"")[:8]) - _BIAS)
 
 
-def _texts(column: pa.Array) -> Iterable[str | None]:
-    """Feast also keeps scalars as text, to filter on."""
+def _as_text(column: pa.Array) -> dict[str, pa.Array]:
+    """Feast also keeps scalars as Python prints them, to filter on."""
     if pa.types.is_list(column.type) or column.type == pa.binary():
-        return repeat(None)
-    return [None if value is None or value != value else str(value) for value in column.to_pylist()]
+        return {}
+    texts = [None if value is None or value != value else str(value) for value in column.to_pylist()]
+    return {"value_text": pa.array(texts, pa.string())}

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tiffin.arrays import Ints
+from tiffin.stores.columns import whole
 
 ROW = "tiffin_row"
 BATCH_ROWS = 8192
@@ -33,20 +35,31 @@ class ParquetRows:
 
     def stream(self, rows: Ints, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The given rows, which must ascend, in pieces of bounded size."""
-        schema = pa.schema(self.schema.field(name) for name in columns)
-        for start, batch in self._batches(rows, columns):
-            chosen = rows[slice(*np.searchsorted(rows, [start, start + len(batch)]))] - start
-            if len(chosen):
-                piece = batch if len(chosen) == len(batch) else batch.take(chosen)
-                yield pa.table(piece).select(columns).cast(schema)
+        for piece, chosen in self._pieces(rows, columns):
+            yield _taken(piece, chosen)
 
     def take(self, rows: Ints, columns: Sequence[str]) -> pa.Table:
         """The given rows, in any order and with repeats. Row -1 is all nulls."""
         distinct = np.flatnonzero(np.bincount(rows[rows >= 0]))
-        pool = pa.concat_tables([self.schema.empty_table().select(columns), *self.stream(distinct, columns)])
-        if np.array_equal(distinct, rows):
-            return pool
-        return pool.take(pa.array(np.searchsorted(distinct, rows), mask=rows < 0))
+        pieces, places, held = [self.schema.empty_table().select(columns)], [np.full(1, -1)], 0
+        for piece, chosen in self._pieces(distinct, columns):
+            # A piece that is mostly wanted is held whole, which saves a copy.
+            if 2 * len(chosen) < len(piece):
+                piece, chosen = _taken(piece, chosen), np.arange(len(chosen))
+            pieces.append(piece)
+            places.append(held + chosen)
+            held += len(piece)
+        place = np.empty(rows.max(initial=-1) + 2, np.int64)
+        place[np.append(-1, distinct)] = np.concatenate(places)
+        return _taken(pa.concat_tables(pieces), place[rows])
+
+    def _pieces(self, rows: Ints, columns: Sequence[str]) -> Iterator[tuple[pa.Table, Ints]]:
+        """Runs of rows, each with the positions in it of those among `rows`."""
+        schema = pa.schema(self.schema.field(name) for name in columns)
+        for start, batch in self._batches(rows, columns):
+            chosen = rows[slice(*np.searchsorted(rows, [start, start + len(batch)]))] - start
+            if len(chosen):
+                yield pa.table(batch).select(columns).cast(schema), chosen
 
     def _batches(self, rows: Ints, columns: Sequence[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The row groups that hold any of `rows`, each batch with the number of its first row."""
@@ -61,3 +74,28 @@ class ParquetRows:
                     for batch in file.iter_batches(BATCH_ROWS, [group], list(columns)):
                         yield start, batch
                         start += len(batch)
+
+
+def _taken(table: pa.Table, positions: Ints) -> pa.Table:
+    if len(positions) == len(table) and np.array_equal(positions, np.arange(len(table))):
+        return table
+    indices = pa.array(positions, mask=positions < 0)
+    columns = [_taken_vectors(column, positions) or column.take(indices) for column in table.columns]
+    return pa.table(columns, table.schema)
+
+
+def _taken_vectors(column: pa.ChunkedArray, positions: Ints) -> pa.Array | None:
+    """Arrow takes from lists an element at a time. Lists of floats that are all as long can be copied as rows."""
+    if not (pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type)):
+        return None
+    lengths, values = pc.list_value_length(column), pc.list_flatten(column)
+    widths = lengths.drop_null().unique().to_pylist()
+    if len(widths) != 1 or values.null_count or not 0 < widths[0] * len(positions) < 2**31:
+        return None
+    valid = np.asarray(lengths.is_valid())
+    rows = np.append(np.where(valid, np.cumsum(valid) - 1, -1), -1)[positions]
+    present, matrix = rows >= 0, whole(values).to_numpy().reshape(-1, widths[0])
+    offsets = np.append(0, np.cumsum(present) * widths[0]).astype(np.int32)
+    return pa.ListArray.from_arrays(
+        offsets, matrix.take(rows[present], 0).ravel(), column.type, mask=pa.array(~present)
+    )

@@ -7,13 +7,14 @@ from datetime import datetime
 from itertools import chain
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 
 from tiffin.arrays import Flags, Ints
 from tiffin.clock import to_micros
 from tiffin.errors import TiffinError
-from tiffin.stores.asof import database, positions_in
+from tiffin.stores.asof import positions_in
 from tiffin.stores.checks import check_distinct, checked, view_schema, without_users
 from tiffin.stores.columns import TIMESTAMP, feature_fields
 from tiffin.stores.history import CREATED, DIGEST, REMOVED, History, Kind, Part, Selection
@@ -138,5 +139,5 @@ def _digests(table: pa.Table) -> Ints:
         f'hash("{field.name}")' + f', len("{field.name}")' * pa.types.is_nested(field.type)
         for field in feature_fields(table.schema)
     ]
-    with database() as db:
+    with duckdb.connect() as db:
         return db.from_arrow(table).select(f"hash({', '.join(terms)})").to_arrow_table()[0].to_numpy().view(np.int64)
