@@ -3,7 +3,7 @@
 from tiffin.data.calendar import DAY_TYPES, DAYPARTS
 from tiffin.data.catalogue import public_item_id
 from tiffin.data.contexts import CANONICAL, Contexts, area_of
-from tiffin.data.ingest import ingest
+from tiffin.data.ingest import forget_erased, ingest
 from tiffin.data.log import ITEM_CHANGES, Log, Past, item_changes, item_changes_path, open_log
 from tiffin.data.rows import read_rows, write_rows
 from tiffin.data.weather import normalise_weather
@@ -17,6 +17,7 @@ __all__ = [
     "Log",
     "Past",
     "area_of",
+    "forget_erased",
     "ingest",
     "item_changes",
     "item_changes_path",

@@ -8,7 +8,7 @@ CONTEXT = ", ".join(KEYS + REQUEST)
 
 
 def attribute(db: duckdb.DuckDBPyConnection, logged: str, window_micros: int, has_orders: bool) -> None:
-    """Make the table `attributed` from a query of rows whose `kind` is impression, click or order.
+    """Make the table `events` from a query of rows whose `kind` is impression, click or order.
 
     No click or order is lost: one with nothing to join becomes an event of its own. Whether a row exists, and what
     it is joined to, depends on earlier rows only. `clicked_at` and `settled_at` say when its labels became known.
@@ -16,24 +16,23 @@ def attribute(db: duckdb.DuckDBPyConnection, logged: str, window_micros: int, ha
     window = f"to_microseconds({window_micros})"
     order = f"timestamp, {CONTEXT}, kind, clicked, amount"
     db.execute(f"create table logged as select row_number() over (order by {order}) as id, * from ({logged})")
-    orders = "from logged where kind = 'order'"
-    clicks = "from logged where kind = 'click' or clicked"
+
+    # An order that follows no click stands for one.
+    orders, clicks = "from logged where kind = 'order'", "from logged where kind = 'click' or clicked"
     db.execute(f"""
         create table taps as
         from logged where kind = 'click'
-        union all
-        from logged where id in (select id from ({_join(orders, clicks, window)}) where target is null);
+        union all from logged where id in (select id from ({_join(orders, clicks, window)}) where target is null);
 
         create table tapped as {_join("from taps", "from logged where kind = 'impression'", window)};
 
         create table shown as
-        select logged.id, {CONTEXT}, shared_by, if(clicked, timestamp, first_tap) as clicked_at
+        select id, {CONTEXT}, shared_by, if(clicked, timestamp, first_tap) as clicked_at
         from logged
-        left join (select target as id, min(happened) as first_tap from tapped group by all) using (id)
-        where kind = 'impression' or id in (select id from tapped where target is null);
-
-        update shown set clicked_at = timestamp where id in (select id from tapped where target is null);
+        left join (select coalesce(target, id) as id, min(happened) as first_tap from tapped group by all) using (id)
+        where kind = 'impression' or first_tap is not null;
     """)
+
     clicked = "select * replace (clicked_at as timestamp) from shown where clicked_at is not null"
     db.execute(f"""
         create table bought as {_join(orders, clicked, window)};
@@ -41,9 +40,10 @@ def attribute(db: duckdb.DuckDBPyConnection, logged: str, window_micros: int, ha
         insert into shown
         select id, {CONTEXT}, shared_by, timestamp from logged where id in (select id from bought where target is null);
 
-        create table attributed as
-        select {CONTEXT}, clicked_at is not null as clicked, {"sales.id is not null" if has_orders else "null::boolean"} as converted,
-               sales.amount, clicked_at, {f"clicked_at + {window}" if has_orders else "null::timestamptz"} as settled_at
+        create table events as
+        select {CONTEXT}, clicked_at is not null as clicked, sales.amount, clicked_at,
+               case when {has_orders} then sales.id is not null end as converted,
+               case when {has_orders} then clicked_at + {window} end as settled_at
         from shown
         left join (select coalesce(target, id) as id, sum(amount::decimal(38, 9))::double as amount
                    from bought join logged using (id) group by all) as sales using (id);
@@ -51,13 +51,14 @@ def attribute(db: duckdb.DuckDBPyConnection, logged: str, window_micros: int, ha
 
 
 def _join(later: str, earlier: str, window: str) -> str:
-    """Each later row's `id`, time and `target`: the last earlier row of its request, else of its user, in the window."""
+    """Each later row's `id`, time and `target`: the last earlier row of its request, else its user's, in the window."""
 
     def latest(key: str) -> str:
+        columns = f"timestamp, {key} as key, item_id, shared_by"
         return f"""
             select a.id, b.id as target
-            from (select id, timestamp, {key} as key, item_id, shared_by from ({later})) as a
-            asof join (select min(id) as id, timestamp, {key} as key, item_id, shared_by from ({earlier}) group by all) as b
+            from (select id, {columns} from ({later})) as a
+            asof join (select min(id) as id, {columns} from ({earlier}) group by all) as b
             on a.key = b.key and a.item_id = b.item_id and a.shared_by = b.shared_by and a.timestamp >= b.timestamp
             where a.timestamp <= b.timestamp + {window}"""
 

@@ -1,6 +1,7 @@
 """Local time, meals and holidays."""
 
 import bisect
+import threading
 from datetime import UTC, datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -10,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tiffin.arrays import Times
-from tiffin.clock import DAY, HOUR, SECOND, from_micros
+from tiffin.clock import DAY, HOUR, from_micros, to_micros
 from tiffin.config.inputs import InputConfig
 from tiffin.data.distinct import distinct
 from tiffin.errors import TiffinError
@@ -54,6 +55,7 @@ class Calendar:
             name: (ZoneInfo(city.timezone), holidays_of(city.country or config.country))
             for name, city in config.cities.items()
         }
+        self._filling = threading.Lock()
         self._moment = lru_cache(maxsize=1 << 16)(self._find_moment)
 
     def describe(self, times: Times, city: pa.Array) -> tuple[Times, dict[str, pa.Array]]:
@@ -73,11 +75,11 @@ class Calendar:
         zone, days_off = self._cities.get(city, self._default)
         local = from_micros(quarter * QUARTER).astimezone(zone)
         day = local.date()
-        holiday = days_off.get(day)
-        offset = local.utcoffset()
-        assert offset is not None
+        # A calendar fills in a year when first asked, and another thread could see it half done.
+        with self._filling:
+            holiday = days_off.get(day)
         return (
-            int(offset.total_seconds()) * SECOND,
+            to_micros(local.replace(tzinfo=UTC)) - quarter * QUARTER,
             day.weekday(),
             list(DAYPARTS)[bisect.bisect_right(list(DAYPARTS.values()), local.hour) - 1],
             DAY_TYPES[days_off.is_weekend(day) and day not in days_off.weekend_workdays],

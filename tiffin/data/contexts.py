@@ -14,7 +14,7 @@ from tiffin.clock import now, to_micros
 from tiffin.data.calendar import Calendar
 from tiffin.data.catalogue import Catalogue
 from tiffin.data.distinct import map_text
-from tiffin.data.log import item_changes, open_log
+from tiffin.data.log import ITEM_CHANGES, item_changes, open_log
 from tiffin.data.weather import Weather, normalise_weather
 from tiffin.workspace import Workspace
 
@@ -57,7 +57,8 @@ class Contexts:
 
     def __init__(self, workspace: Workspace, folder: Path | None = None) -> None:
         """From the last ingested log and the hot item changes; or, while ingesting, from `folder` alone."""
-        changes = item_changes(workspace).select(["item_id", "business"]).drop_null()[: 0 if folder else None]
+        changes = item_changes(workspace) if folder is None else ITEM_CHANGES.empty_table()
+        changes = changes.select(["item_id", "business"]).drop_null()
         folder = folder or open_log(workspace).folder
         items = pq.ParquetFile(folder / "items.parquet").read(changes.column_names)
         self._config = workspace.config

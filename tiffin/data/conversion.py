@@ -1,4 +1,4 @@
-"""The query that turns one file's cells into typed columns, and says what is wrong with each row."""
+"""The query that turns one file's cells into typed columns."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,149 +8,10 @@ import duckdb
 from tiffin.config.inputs import InputConfig, TableConfig
 from tiffin.data import times, values
 from tiffin.data.columns import COLUMNS, Layout
+from tiffin.data.faults import BLANK, column_faults
 from tiffin.data.sources import Source
 from tiffin.data.spelling import Spelling, survey
-from tiffin.data.sql import literal, literals
-
-BLANK, ERASED = "blank", "erased"
-"""Values of `fault` for rows that are left out without being wrong."""
-
-NEVER_EMPTY = ("item_id", "timestamp", "clicked", "event_type")
-KEY_TEXTS = ("business", "city", "weather")
-
-
-@dataclass(frozen=True)
-class Conversion:
-    """`found` and `extras` give the position in the file of each wanted column, or None where it lacks one."""
-
-    config: InputConfig
-    table: TableConfig
-    layout: Layout
-    source: Source
-    found: Mapping[str, int | None]
-    extras: Mapping[str, int | None]
-
-    def query(self, db: duckdb.DuckDBPyConnection, erasing: bool) -> str:
-        """Row for row: the typed columns, then `fault` (NULL for a usable row) and `text` (an unusable row's cells).
-
-        Extra columns become `text_N` and `number_N` where the layout has attributes, else one hash, `others`.
-        """
-        raw = self.source.open()
-        types = [kind.id for kind in db.sql(raw).types]
-        attributes = {f"x{n}": place for n, place in enumerate(self.extras.values())} if self.layout.attributes else {}
-        kinds, cells = {}, []
-        for name, place in {**self.found, **attributes}.items():
-            kind = "varchar" if place is None else types[place]
-            column = "null::varchar" if place is None else f"c{place}"
-            cells.append(f"{values.cell(column, kind, self.source.format == 'csv')} as raw_{name}")
-            kinds[name] = "varchar" if kind == "blob" else kind
-        cleaned = f"select *, {', '.join(cells)} from ({raw})"
-
-        def text_columns(wanted: str) -> list[str]:
-            return [f"raw_{name}" for name, kind in kinds.items() if kind == "varchar" and _kind(name) == wanted]
-
-        spelling = survey(db, cleaned, *map(text_columns, ("time", "number", "id")))
-        # The time comes last, as its zone depends on the city.
-        typed = {name: self._read(name, kinds[name], spelling) for name in sorted(self.found, key="timestamp".__eq__)}
-        for number, name in enumerate(attributes):
-            typed |= self._attribute(number, kinds[name], spelling)
-        if not self.layout.attributes:
-            others = [f"c{place}" for place in self.extras.values() if place is not None and place < self.source.width]
-            typed["others"] = f"hash({', '.join(others)})" if others and "event_id" not in self.found else "0::ubigint"
-
-        own = [f"c{place}" for place in range(self.source.width)]
-        blank = " and ".join(
-            f"coalesce(trim({c}), '') = ''" if kind == "varchar" else f"{c} is null"
-            for c, kind in zip(own, types, strict=False)
-        )
-        faults = [f"when if(raw_{next(iter(self.found))} is null, {blank}, false) then '{BLANK}'"]
-        if erasing and "user_id" in self.found:
-            faults.append(f"when sha256(user_id) in (select digest from erased) then '{ERASED}'")
-        faults += [self._fault(name, kinds[name]) for name in self.found]
-        pairs = ", ".join(f"{literal(name)}, {c}::varchar" for name, c in zip(self.source.header, own, strict=False))
-        return f"""
-            select {", ".join(typed)}, fault,
-                   case when fault not in ('{BLANK}', '{ERASED}') then json_object({pairs})::varchar end as text
-            from (select *, case {" ".join(faults)} end as fault
-                  from (select *, {", ".join(f"{sql} as {name}" for name, sql in typed.items())} from ({cleaned})))"""
-
-    def _read(self, name: str, kind: str, spelling: Spelling) -> str:
-        value = f"raw_{name}"
-        match _kind(name):
-            case "id":
-                return values.read_id(value, kind, value in spelling.float_ids)
-            case "label":
-                return values.read_label(value, kind)
-            case "number":
-                number = values.read_number(value, kind, self._decimal(value, spelling))
-                return f"nullif({number}, 'nan'::double)"
-            case "time":
-                zone = zone_of(self.config, self.table, "city" in self.found)
-                return times.read_time(value, kind, zone, self.table.time_format, spelling.day_first)
-        text = values.read_text(value, kind)
-        return f"lower({text})" if name == "event_type" else text
-
-    def _attribute(self, number: int, kind: str, spelling: Spelling) -> dict[str, str]:
-        """Both readings of an extra column. Only the whole table can say which is right."""
-        value = f"raw_x{number}"
-        decimal = self._decimal(value, spelling)
-        # Elsewhere than among decimal commas, "3,7" is more likely a list.
-        if decimal == "," and not self.table.decimal and self.source.delimiter in (",", None):
-            decimal = (
-                ","
-                if any(mark == "," and name.removeprefix("raw_") in COLUMNS for name, mark in spelling.decimals.items())
-                else "."
-            )
-        flag = f"case lower({value}::varchar) when 'true' then 1 when 'false' then 0 end"
-        return {
-            f"text_{number}": values.read_text(value, kind),
-            f"number_{number}": f"coalesce({values.read_number(value, kind, decimal)}, {flag})",
-        }
-
-    def _decimal(self, value: str, spelling: Spelling) -> str | None:
-        """The setting, else the column's own mark, else the one that the file's other columns agree on."""
-        marks = set(spelling.decimals.values())
-        if mark := self.table.decimal or spelling.decimals.get(value) or (marks.pop() if len(marks) == 1 else None):
-            return mark
-        return None if value in spelling.open_commas or self.source.delimiter == ";" else "."
-
-    def _fault(self, name: str, kind: str) -> str:
-        """The `when ... then` clauses for one column."""
-        value, section = f"raw_{name}", self.layout.section
-        place = self.found[name]
-        shown = literal(name if place is None else self.source.header[place].strip())
-        unread = f"{name} is null and {value} is not null"
-        match _kind(name):
-            case "id":
-                wrong, why = unread, values.why_no_id(value, kind)
-            case "time":
-                wrong = f"{value} is not null and not coalesce({times.in_range(name)}, false)"
-                why = times.why_unreadable(f"{value}::varchar", section)
-            case "label":
-                wrong = f"if({unread}, {'true' if name == 'clicked' else 'not ' + values.is_missing(value)}, false)"
-                why = "'is not 1, 0, true or false'"
-            case "number":
-                wrong = f"if({unread}, not {values.is_missing(value)}, abs({name}) > 1e18)"
-                why = f"""if(regexp_full_match({values.bare_number(f"{value}::varchar")}, '{values.POINT}|{values.COMMA}') and {name} is null,
-                    'may have a decimal point or a decimal comma. Set {section}.decimal in tiffin.toml',
-                    'is not a number of at most 18 digits')"""
-            case _ if name == "event_type":
-                known = [value.lower() for _, names in self.config.event_types for value in names]
-                wrong = f"not list_contains({literals(known)}, event_type)"
-                why = "'is not an impression, a click or an order. List it under [event_types] in tiffin.toml'"
-            case _:
-                limit = values.MAX_ID_BYTES if name in KEY_TEXTS else values.MAX_TEXT_BYTES
-                wrong, why = f"strlen({name}) > {limit}", f"'is longer than the limit of {limit:,} bytes'"
-        clauses = f"when {wrong} then {shown} || ' ' || to_json(left({value}::varchar, 60)) || ' ' || {why}"
-        optional_time = name in self.layout.optional and name in ("timestamp", "item_id")
-        if name in NEVER_EMPTY and not optional_time:
-            clauses += f" when {name} is null then {shown} || ' is empty'"
-        return clauses
-
-
-def _kind(name: str) -> str:
-    """Extra columns are surveyed as numbers."""
-    return COLUMNS[name][0] if name in COLUMNS else "number"
+from tiffin.data.sql import literal
 
 
 def zone_of(config: InputConfig, table: TableConfig, has_city: bool) -> str:
@@ -159,3 +20,108 @@ def zone_of(config: InputConfig, table: TableConfig, has_city: bool) -> str:
         return literal(table.timezone or config.timezone)
     cases = " ".join(f"when {literal(name)} then {literal(city.timezone)}" for name, city in config.cities.items())
     return f"case city {cases} else {literal(config.timezone)} end"
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """`found` and `extras` give each wanted column's position in the file, or None where only other files have it."""
+
+    config: InputConfig
+    table: TableConfig
+    layout: Layout
+    source: Source
+    found: Mapping[str, int | None]
+    extras: Mapping[str, int | None]
+
+    def query(self, db: duckdb.DuckDBPyConnection) -> str:
+        """Row for row: the typed columns, then `fault` (NULL for a usable row) and `text` (an unusable row's cells).
+
+        Extra columns become `text_N` and `number_N` where the layout has attributes, else one hash, `others`.
+        The query has no join, not even the one that DuckDB makes of a long `in`, so the rows keep their order.
+        """
+        rows = self.source.open()
+        types = [kind.id for kind in db.sql(rows).types]
+        attributes = {f"x{n}": place for n, place in enumerate(self.extras.values()) if self.layout.attributes}
+        kinds, cells = {}, {}
+        for name, place in {**self.found, **attributes}.items():
+            column, kind = ("null::varchar", "varchar") if place is None else (f"c{place}", types[place])
+            cells[f"raw_{name}"] = values.cell(column, kind, in_csv=self.source.format == "csv")
+            kinds[name] = "varchar" if kind == "blob" else kind
+        rows = _with_columns(rows, cells)
+
+        def spelled(wanted: str) -> list[str]:
+            return [name for name, kind in kinds.items() if kind == "varchar" and _kind(name) == wanted]
+
+        spelling = survey(db, rows, spelled("time"), spelled("number"), spelled("id"))
+        # The time comes last, as its zone depends on the city.
+        typed = {name: self._read(name, kinds[name], spelling) for name in sorted(self.found, key="timestamp".__eq__)}
+        for number, name in enumerate(attributes):
+            typed[f"text_{number}"] = values.read_text(f"raw_{name}", kinds[name])
+            typed[f"number_{number}"] = self._read_attribute(name, kinds[name], spelling)
+        if not self.layout.attributes:
+            typed["others"] = self._others()
+        rows = _with_columns(_with_columns(rows, typed), {"fault": self._fault(kinds, types)})
+        pairs = ", ".join(f"{literal(self.source.header[n])}, c{n}::varchar" for n in range(self.source.width))
+        text = f"case when fault <> '{BLANK}' then json_object({pairs})::varchar end"
+        return f"select {', '.join(typed)}, fault, {text} as text from ({rows})"
+
+    def _read(self, name: str, kind: str, spelling: Spelling) -> str:
+        value = f"raw_{name}"
+        match _kind(name):
+            case "id":
+                return values.read_id(value, kind, floats=name in spelling.float_ids)
+            case "label":
+                return values.read_label(value, kind)
+            case "number":
+                return values.read_number(value, kind, self._decimal(name, spelling))
+            case "time":
+                zone = zone_of(self.config, self.table, "city" in self.found)
+                return times.read_time(value, kind, zone, self.table.time_format, spelling.day_first)
+        text = values.read_text(value, kind)
+        return f"lower({text})" if name == "event_type" else text
+
+    def _read_attribute(self, name: str, kind: str, spelling: Spelling) -> str:
+        """An extra column as a number. Only the whole table can say whether it is one."""
+        decimal = self._decimal(name, spelling)
+        known = [self.table.decimal, *(mark for column, mark in spelling.decimals.items() if column in COLUMNS)]
+        # With no other sign of decimal commas, "3,7" is more likely a list.
+        if decimal == "," and "," not in known and self.source.delimiter in (",", None):
+            decimal = "."
+        flag = f"case lower(raw_{name}::varchar) when 'true' then 1 when 'false' then 0 end"
+        return f"coalesce({values.read_number(f'raw_{name}', kind, decimal)}, {flag})"
+
+    def _decimal(self, name: str, spelling: Spelling) -> str | None:
+        """The setting, else the column's own mark, else the one that the file's other columns agree on."""
+        marks = set(spelling.decimals.values())
+        if mark := self.table.decimal or spelling.decimals.get(name) or (marks.pop() if len(marks) == 1 else None):
+            return mark
+        return None if name in spelling.open_commas or self.source.delimiter == ";" else "."
+
+    def _others(self) -> str:
+        """What tells rows apart besides Tiffin's columns. A partition does not: a second delivery may be a day late."""
+        places = [place for place in self.extras.values() if place is not None and place < self.source.width]
+        if not places or "event_id" in self.found:
+            return "0::ubigint"
+        return f"hash({', '.join(f'c{place}' for place in places)})"
+
+    def _fault(self, kinds: Mapping[str, str], types: list[str]) -> str:
+        empty = " and ".join(
+            f"coalesce(trim(c{n}), '') = ''" if kind == "varchar" else f"c{n} is null"
+            for n, kind in enumerate(types[: self.source.width])
+        )
+        # A JSON line that cannot be parsed comes as a row of nulls, and blank lines do not come at all.
+        blank = "the line is not a JSON object with values" if self.source.format == "json" else BLANK
+        clauses = [f"when if(raw_{next(iter(self.found))} is null, {empty}, false) then '{blank}'"]
+        for name, place in self.found.items():
+            header = name if place is None else self.source.header[place].strip()
+            clauses.append(column_faults(self.config, self.layout, name, header, kinds[name]))
+        return f"case {' '.join(clauses)} end"
+
+
+def _kind(name: str) -> str:
+    """Extra columns are surveyed as numbers."""
+    return COLUMNS[name][0] if name in COLUMNS else "number"
+
+
+def _with_columns(rows: str, columns: Mapping[str, str]) -> str:
+    return f"select *, {', '.join(f'{sql} as {name}' for name, sql in columns.items())} from ({rows})"

@@ -1,18 +1,16 @@
 """What the input holds, and what in it looks wrong."""
 
 from datetime import datetime
-from zoneinfo import ZoneInfo
 
 import pyarrow as pa
 from pydantic import BaseModel
 
-from tiffin.clock import HOUR, from_micros, now, to_micros
+from tiffin.clock import from_micros, now, to_micros
 from tiffin.config.inputs import InputConfig
 from tiffin.data.catalogue import Catalogue
+from tiffin.data.doubts import doubts
 from tiffin.data.inputs import LOGS, Inputs
 from tiffin.data.log import Attributes
-
-STAND_IN_USERS = ("0", "-1", "null", "none", "nan", "anonymous", "guest", "unknown", "undefined", "\\n")
 
 NEARBY_DEGREES = 2
 """A point that is this near the items' centre once swapped, and far from it as given, was swapped."""
@@ -50,18 +48,18 @@ class Findings(BaseModel):
 def examine(inputs: Inputs, config: InputConfig) -> Findings:
     db = inputs.db
     [(events, clicks, conversions, anonymous, first, last, future, unclicked_orders)] = db.execute(
-        """select count(*), count_if(clicked), count_if(converted), count_if(user_id is null),
+        """select count(*), count_if(clicked), count(*) filter (converted), count_if(user_id is null),
                   epoch_us(min(timestamp)), epoch_us(max(timestamp)), count_if(epoch_us(timestamp) > ?),
-                  count_if(converted and not clicked) from events""",
+                  count(*) filter (converted and not clicked) from events""",
         [to_micros(now())],
     ).fetchall()
-    [(users, busiest, most)] = db.sql("""
-        select count(*), arg_max(user_id, n), max(n)
-        from (select user_id, count(*) as n from events where user_id is not null group by all)
+    [(users,)] = db.execute("""
+        create table people as select user_id, count(*) as events from events where user_id is not null group by all
     """).fetchall()
     [(repeat_rate,)] = db.sql("""
-        select 1 - count(distinct hash(user_id, item_id, if(item_id in (from shared), business, ''))) / nullif(count(*), 0)
-        from events where clicked and user_id is not null
+        select 1 - count(distinct hash(user_id, item_id, shared_by)) / nullif(count(*), 0)
+        from (select *, if(item_id in (from shared), business, '') as shared_by from events)
+        where clicked and user_id is not null
     """).fetchall()
     items, missing, example, businesses = _items(inputs)
     impossible, swapped = _coordinates(inputs)
@@ -72,9 +70,6 @@ def examine(inputs: Inputs, config: InputConfig) -> Findings:
         f"{impossible:,} rows have impossible coordinates, or 0, 0. They are read as having none.": impossible,
         f"{swapped:,} rows seem to have latitude and longitude swapped.": swapped,
         f"{future:,} events are in the future. Check the times' zone and format.": future,
-        f'User "{busiest}" has {most or 0:,} events. If that stands for nobody, list it in anonymous_ids.': (
-            busiest is not None and busiest.lower() in STAND_IN_USERS and most > 2 * events / users
-        ),
         "No row is a click, so nothing can be learned.": not clicks,
         'Every row is a click. Set clicked = "" under [events.columns] to have negatives sampled.': (
             clicks == events and "clicked" in logs["events"].columns
@@ -85,7 +80,7 @@ def examine(inputs: Inputs, config: InputConfig) -> Findings:
         rows=sum(table.rows for table in logs.values()),
         events=events,
         clicks=clicks,
-        conversions=conversions or 0 if "conversions" in inputs.has else None,
+        conversions=conversions if "conversions" in inputs.has else None,
         users=users,
         items=items,
         first=from_micros(first),
@@ -109,7 +104,7 @@ def examine(inputs: Inputs, config: InputConfig) -> Findings:
         },
         attributes={"items": inputs.item_attributes, "users": inputs.user_attributes},
         has=sorted(inputs.has),
-        warnings=[text for text, applies in warnings.items() if applies] + _mismatches(inputs, config),
+        warnings=[text for text, applies in warnings.items() if applies] + doubts(inputs, config),
     )
 
 
@@ -138,41 +133,8 @@ def _coordinates(inputs: Inputs) -> tuple[int, int]:
     [(impossible, swapped)] = inputs.db.sql(f"""
         select count_if(abs(lat) > 90 or abs(lon) > 180 or (lat = 0 and lon = 0)),
                count_if(abs(lat) between 90.001 and 180 and abs(lon) <= 90 or lat between -90 and -60
-                        or abs(lat - east) + abs(lon - north) < {NEARBY_DEGREES} and abs(lat - north) > 2 * {NEARBY_DEGREES})
+                        or abs(lat - east) + abs(lon - north) < {NEARBY_DEGREES}
+                        and abs(lat - north) > 2 * {NEARBY_DEGREES})
         from ({points}), (select median(lat) as north, median(lon) as east from (from {located[0]} limit 100000))
     """).fetchall()
     return impossible or 0, swapped or 0
-
-
-def _mismatches(inputs: Inputs, config: InputConfig) -> list[str]:
-    """Tables and settings that were given but do not meet the log, and local times that stand for two instants."""
-    db, warnings = inputs.db, []
-    db.register("users", inputs.users)
-    db.register("weather", inputs.weather)
-    if config.users and not db.sql("select 1 from events semi join users using (user_id) limit 1").fetchall():
-        warnings.append("No user of the log is in the users table.")
-    hours = db.sql(f"select epoch_us(timestamp) // {HOUR // 2}, count(*) from events group by all").fetchall()
-    if config.weather:
-        days = {day for (day,) in db.sql(f"select distinct epoch_us(timestamp) // {24 * HOUR} from weather").fetchall()}
-        if uncovered := sum(n for half, n in hours if not days & {half // 48 + step for step in (-1, 0, 1)}):
-            warnings.append(f"{uncovered:,} events are on days that the weather table does not cover.")
-    if config.cities:
-        cities = db.execute(
-            "select distinct city from events where not list_contains(?, city) order by 1", [list(config.cities)]
-        ).fetchall()
-        if cities:
-            warnings.append(
-                f'{len(cities)} cities, such as "{cities[0][0]}", are not under [cities], and are taken to be in {config.timezone}.'
-            )
-    else:
-        zone = ZoneInfo(config.events.timezone or config.timezone)
-        clocks = [(from_micros(half * HOUR // 2).astimezone(zone), n) for half, n in hours]
-        # Times with an offset would fall in the first pass too.
-        first_pass = any(
-            not clock.fold and clock.utcoffset() != clock.replace(fold=1).utcoffset() for clock, _ in clocks
-        )
-        if not first_pass and (repeated := sum(n for clock, n in clocks if clock.fold)):
-            warnings.append(
-                f"{repeated:,} events are in an hour that daylight saving repeats. Times without an offset are read as its second pass."
-            )
-    return warnings

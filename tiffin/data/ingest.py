@@ -4,8 +4,10 @@ import hashlib
 import json
 import shutil
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tiffin.clock import from_micros
@@ -15,6 +17,7 @@ from tiffin.data.contexts import CANONICAL, INSTANT, Contexts
 from tiffin.data.inputs import Inputs, configured_tables, read_inputs, set_aside_path
 from tiffin.data.log import Log, Manifest, manifest_path, open_log
 from tiffin.data.sources import list_files
+from tiffin.data.sql import connect, file_literal
 from tiffin.files import write_text
 from tiffin.progress import say
 from tiffin.workspace import Workspace
@@ -31,32 +34,64 @@ def ingest(workspace: Workspace) -> Log:
     pointer = manifest_path(workspace)
     if pointer.exists() and (log := open_log(workspace)).manifest.inputs == stamp and log.folder.is_dir():
         return log
-    with workspace.writing(), read_inputs(workspace) as inputs:
-        draft = pointer.with_name("draft")
-        shutil.rmtree(draft, ignore_errors=True)
-        draft.mkdir(parents=True)
-        for name, table in {"items": inputs.items, "users": inputs.users, "weather": inputs.weather}.items():
-            pq.write_table(table.combine_chunks(), draft / f"{name}.parquet")
-        _write_events(inputs, Contexts(workspace, draft), draft / "events.parquet")
-        [span] = inputs.db.sql("select epoch_us(min(timestamp)), epoch_us(max(timestamp)) from events").fetchall()
-        manifest = Manifest(
-            fingerprint=_fingerprint(draft, [sorted(inputs.has), inputs.item_attributes, inputs.user_attributes]),
-            inputs=stamp,
-            first=from_micros(span[0]),
-            last=from_micros(span[1]),
-            has=sorted(inputs.has),
-            item_attributes=inputs.item_attributes,
-            user_attributes=inputs.user_attributes,
-        )
-        log = Log(workspace, manifest)
-        if not log.folder.exists():
-            draft.rename(log.folder)
-        write_text(pointer, manifest.model_dump_json())
-        for other in pointer.parent.iterdir():
-            if other.is_dir() and other != log.folder:
-                shutil.rmtree(other)
+    with workspace.writing():
+        with read_inputs(workspace) as inputs:
+            draft = _new_draft(workspace)
+            for name, table in {"items": inputs.items, "users": inputs.users, "weather": inputs.weather}.items():
+                pq.write_table(table.combine_chunks(), draft / f"{name}.parquet")
+            _write_events(inputs, Contexts(workspace, draft), draft / "events.parquet")
+        facts = {"item_attributes": inputs.item_attributes, "user_attributes": inputs.user_attributes}
+        log = _publish(workspace, draft, stamp, facts | {"has": sorted(inputs.has)})
     if inputs.set_aside:
         say(f"{inputs.set_aside:,} unusable rows were set aside in {set_aside_path(workspace)}.")
+    return log
+
+
+def forget_erased(workspace: Workspace) -> None:
+    """Take erased users out of the ingested log and of what reading left behind. The input need not be there."""
+    erased = sorted(workspace.erased())
+    if not erased:
+        return
+    with workspace.writing():
+        set_aside_path(workspace).unlink(missing_ok=True)
+        if not manifest_path(workspace).exists():
+            return
+        log, draft = open_log(workspace), _new_draft(workspace)
+        shutil.copytree(log.folder, draft, dirs_exist_ok=True)
+        with connect(workspace.cache) as db:
+            for name in ("events.parquet", "users.parquet"):
+                with pq.ParquetFile(log.folder / name) as old, pq.ParquetWriter(draft / name, old.schema_arrow) as new:
+                    for batch in old.iter_batches(PIECE_ROWS):
+                        db.register("users", pa.table({"id": batch["user_id"]}))
+                        query = "select list(distinct id) from users where sha256(id) in (select unnest(?))"
+                        gone = pa.array(db.execute(query, [erased]).fetchall()[0][0] or [], pa.string())
+                        new.write_batch(batch.filter(pc.invert(pc.is_in(batch["user_id"], gone))))
+        facts = log.manifest.model_dump(include={"item_attributes", "user_attributes", "has"})
+        _publish(workspace, draft, log.manifest.inputs, facts)
+
+
+def _new_draft(workspace: Workspace) -> Path:
+    """Always the same folder, so that what a killed run left in it goes."""
+    draft = manifest_path(workspace).with_name("draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    draft.mkdir(parents=True)
+    return draft
+
+
+def _publish(workspace: Workspace, draft: Path, stamp: str, facts: dict[str, Any]) -> Log:
+    """Make `draft` the log, and remove all others."""
+    with connect(workspace.cache) as db:
+        events = db.sql(f"from read_parquet({file_literal(draft / 'events.parquet')})")
+        [span] = events.aggregate("epoch_us(min(timestamp)), epoch_us(max(timestamp))").fetchall()
+    first, last = (from_micros(micros or 0) for micros in span)
+    manifest = Manifest(fingerprint=_fingerprint(draft, facts), inputs=stamp, first=first, last=last, **facts)
+    log = Log(workspace, manifest)
+    if not log.folder.exists():
+        draft.rename(log.folder)
+    write_text(manifest_path(workspace), manifest.model_dump_json())
+    for other in draft.parent.iterdir():
+        if other.is_dir() and other != log.folder:
+            shutil.rmtree(other)
     return log
 
 
@@ -82,7 +117,7 @@ def _stamp(workspace: Workspace) -> str:
 
 
 def _fingerprint(folder: Path, facts: object) -> str:
-    digest = hashlib.sha256(json.dumps(facts).encode())
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
     for path in sorted(folder.iterdir()):
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())

@@ -27,7 +27,7 @@ LOGS = ("events", "clicks", "orders")
 
 @dataclass(frozen=True)
 class Inputs:
-    """`db` has the view `events`: typed, counted once and labelled, but unsorted and without context."""
+    """`db` has `events`: typed, counted once and labelled, but unsorted and without context."""
 
     db: duckdb.DuckDBPyConnection
     tables: dict[str, Staged]
@@ -39,6 +39,7 @@ class Inputs:
     has: frozenset[str]
     duplicates: int
     set_aside: int
+    notes: list[str]
 
 
 def configured_tables(config: InputConfig) -> dict[str, TableConfig]:
@@ -84,7 +85,7 @@ def read_inputs(workspace: Workspace) -> Iterator[Inputs]:
             raise TiffinError(f"{workspace.root / config.events.path}: the log has no events: {why}.")
         yield Inputs(
             stager.db, tables, items, users, readings, item_attributes, user_attributes,
-            has, duplicates, len(stager.set_aside),
+            has, duplicates, len(stager.set_aside), stager.notes,
         )  # fmt: skip
 
 
@@ -92,11 +93,8 @@ def reject_unplaced_items(stager: Stager, table: Staged) -> None:
     """Rows whose item ID is in the table `shared` must say which business they mean."""
     if "item_id" in table.columns and stager.db.sql("from shared limit 1").fetchall():
         unsaid = "business is null" if "business" in table.columns else "true"
-        stager.reject(table, f"""
-            select rowid, 'item ' || to_json(item_id) || ' is in two businesses of the catalogue, and the row names neither',
-                   to_json(struct_pack({", ".join(table.columns)}))::varchar
-            from {table.name} where item_id in (from shared) and {unsaid}
-        """)  # fmt: skip
+        cause = "'item ' || to_json(item_id) || ' is in two businesses of the catalogue, and the row names neither'"
+        stager.reject(table, cause, f"where item_id in (from shared) and {unsaid}")
 
 
 def _refuse_swapped_coordinates(stager: Stager, table: Staged) -> None:
@@ -173,7 +171,6 @@ def _create_events(stager: Stager, logs: dict[str, Staged], has: frozenset[str])
     logged = " union all ".join(f"select *, {kinds[name]} as kind from {rows(table)}" for name, table in logs.items())
     logged = f"select *, if(item_id in (from shared), business, '') as shared_by from ({logged}) where kind <> 'ignore'"
     attribute(stager.db, logged, round(config.attribution_hours * HOUR), "conversions" in has)
-    stager.db.execute("create view events as from attributed")
 
 
 def _write_set_aside(path: Path, rows: list[tuple[str, str, str, str | None]]) -> None:

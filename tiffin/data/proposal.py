@@ -12,8 +12,6 @@ from tiffin.data.inputs import configured_tables
 from tiffin.data.sources import Source
 from tiffin.data.staging import Stager, open_sources, staging
 
-LABELLED_BY = ("clicked", "converted")
-
 
 def country_of(zone: str) -> str | None:
     """The country whose holidays suit a zone. None for UTC."""
@@ -29,30 +27,34 @@ def propose_settings(root: Path, config: InputConfig, scratch: Path) -> dict[str
             layout = LAYOUTS[name]
             sources = open_sources(root, table, layout, stager.scratch)
             columns = propose(layout, sources[0].header, table.columns)
-            found = [match(layout, source.header, columns, str(source.path)) for source in sources]
-            if "event_type" in found[0] and "event_type" not in table.columns:
-                kinds = (
-                    {} if set(LABELLED_BY) & set(found[0]) else _event_types(stager, sources, found, config.event_types)
-                )
-                if any(kinds.values()):
+            found = {source: match(layout, source.header, columns, str(source.path)) for source in sources}
+            first = found[sources[0]]
+            if "event_type" in first:
+                seen = set() if {"clicked", "converted"} & set(first) else _types_in(stager, found)
+                kinds = _event_types(seen, config.event_types)
+                # A column called `type` or `action` may be about something else, and one value says nothing.
+                if len(seen) > 1 and (any(kinds.values()) or "event_type" not in columns):
                     settings["event_types"] = kinds
-                elif "event_type" in columns:
-                    del columns["event_type"]
-                elif not kinds:
+                elif "event_type" not in table.columns:
                     columns["event_type"] = ""
             settings[name] = table.model_dump(exclude_unset=True) | ({"columns": columns} if columns else {})
     return settings
 
 
-def _event_types(
-    stager: Stager, sources: list[Source], found: list[dict[str, int]], known: EventTypes
-) -> dict[str, list[str]]:
-    """`known`, without the kinds that the log never has: they decide whether it has impressions and conversions."""
+def _types_in(stager: Stager, found: dict[Source, dict[str, int]]) -> set[str]:
     seen = set()
-    for source, places in zip(sources, found, strict=True):
+    for source, places in found.items():
         if "event_type" in places:
             with source.reading():
                 query = f"select distinct lower(trim(c{places['event_type']}::varchar)) from ({source.open()})"
-                seen |= {value for (value,) in stager.db.sql(query).fetchall()}
-    given = known.model_fields_set
-    return {kind: list(names) if kind in given or seen & set(names) else [] for kind, names in known}
+                seen |= {value for (value,) in stager.db.sql(query).fetchall() if value}
+    return seen
+
+
+def _event_types(seen: set[str], known: EventTypes) -> dict[str, list[str]]:
+    """`known`, without the kinds that the log never has: they decide whether it has impressions and conversions."""
+    kinds = {kind: list(names) if kind in known.model_fields_set or seen & set(names) else [] for kind, names in known}
+    # In a shop's log of views and purchases, a view is of the item's own page.
+    if not kinds["click"] and seen & set(kinds["impression"]) == {"view"} and not known.model_fields_set:
+        return kinds | {"impression": [], "click": ["view"]}
+    return kinds

@@ -51,22 +51,27 @@ def read_rows(
         reject_unplaced_items(stager, rows)
 
         given = "timestamp" if "timestamp" in rows.columns else "null"
-        columns = ", ".join(name for name in rows.columns if name != "timestamp")
-        typed = f"select rowid, {columns}, coalesce({given}, make_timestamptz({to_micros(now())})) as timestamp from {rows.name}"
-        start, schema = 0, None
-        for source in sources:
-            for original in _originals(stager.db.cursor(), source, piece_rows):
-                if not original.schema.equals(schema := schema or original.schema):
-                    raise TiffinError(f"{source.path}: its columns or their types differ from {sources[0].path}'s.")
-                end = start + len(original)
-                piece = stager.db.sql(
-                    f"{typed} where rowid >= {start} and rowid < {end} order by rowid"
-                ).to_arrow_table()
-                if len(piece) < len(original):
-                    original = original.take(piece["rowid"].to_numpy() - start)
-                if len(piece) or (not rows.rows and source is sources[0] and not start):
-                    yield original, contexts.describe(piece)
-                start = end
+        columns = [name for name in rows.columns if name != "timestamp"]
+        columns.append(f"coalesce({given}, make_timestamptz({to_micros(now())})) as timestamp")
+        query = f"select rowid, {', '.join(columns)} from {rows.name} where rowid >= ? and rowid < ? order by rowid"
+        start = 0
+        for number, original in enumerate(_all_originals(stager.db.cursor(), sources, piece_rows)):
+            typed = stager.db.execute(query, [start, start + len(original)]).to_arrow_table()
+            # Blank rows are in neither.
+            kept = original if len(typed) == len(original) else original.take(typed["rowid"].to_numpy() - start)
+            if len(kept) or not (rows.rows or number):
+                yield kept, contexts.describe(typed)
+            start += len(original)
+
+
+def _all_originals(db: duckdb.DuckDBPyConnection, sources: list[Source], piece_rows: int) -> Iterator[pa.Table]:
+    schema = None
+    for source in sources:
+        for piece in _originals(db, source, piece_rows):
+            schema = schema or piece.schema
+            if not piece.schema.equals(schema):
+                raise TiffinError(f"{source.path}: its columns or their types differ from those of {sources[0].path}.")
+            yield piece
 
 
 def _originals(db: duckdb.DuckDBPyConnection, source: Source, piece_rows: int) -> Iterator[pa.Table]:
@@ -125,9 +130,9 @@ def _write_text(draft: Path, tables: Iterable[pa.Table], target: Path) -> int:
                 header = io.StringIO()
                 csv.writer(header, delimiter=delimiter, lineterminator="\n").writerow(table.column_names)
                 out.write(header.getvalue().encode())
-            db.register(
-                "piece", table.rename_columns([f"c{n}" for n in range(table.num_columns)]) if delimiter else table
-            )
+            # DuckDB would rename a column that is nameless or named twice.
+            numbered = [f"c{place}" for place in range(table.num_columns)]
+            db.register("piece", table.rename_columns(numbered) if delimiter else table)
             db.execute(f"copy piece to {literal(part)} ({options})")
             out.write(part.read_bytes())
             count += len(table)

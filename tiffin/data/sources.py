@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tiffin.config.inputs import TableConfig
-from tiffin.data.sql import file_literal, literal
+from tiffin.data.sql import connect, file_literal, literal
 from tiffin.data.text import COMPRESSED, MAX_LINE_BYTES, copy_as_utf8, find_header, open_text
 from tiffin.errors import TiffinError
 
@@ -87,9 +87,9 @@ class Source:
 
     def _json_header(self) -> list[str]:
         copy_as_utf8(self.path, self._section, self._encoding, self._copy)
-        with self.reading(), duckdb.connect() as db:
+        with self.reading(), connect(self._copy.parent) as db:
             # Any row may bring a new key, so all are looked at.
-            rows = db.sql(f"""from read_json({file_literal(self._copy)}, sample_size = -1, records = true,
+            rows = db.sql(f"""from read_json({file_literal(self._copy)}, {self._dialect()}, sample_size = -1,
                 map_inference_threshold = -1, field_appearance_threshold = 0, hive_partitioning = false)""")
             for name, kind in zip(rows.columns, rows.types, strict=True):
                 self._json_types[name] = str(kind) if kind.id in JSON_TYPES else "varchar"
@@ -107,30 +107,33 @@ class Source:
     def open(self) -> str:
         """A query for the rows, in order, as columns c0, c1, ... It is valid until another file is opened."""
         names = [f"c{place}" for place in range(self.width)]
+        values = list(names)
         if self.format == "parquet":
-            scan = f"read_parquet({file_literal(self.path)}, hive_partitioning = false)"
-            # Spark and Hive write instants in UTC as INT96, which records no zone.
-            legacy = {column.path for column in pq.ParquetFile(self.path).schema if column.physical_type == "INT96"}
-            values = [
-                f"timezone('UTC', {c}) as {c}" if own in legacy else c
-                for c, own in zip(names, self.header, strict=False)
-            ]
+            reader = f"read_parquet({file_literal(self.path)}"
+            for column in pq.ParquetFile(self.path).schema:
+                # Spark and Hive write instants in UTC as INT96, which records no zone.
+                if column.physical_type == "INT96" and column.path in self.header:
+                    place = self.header.index(column.path)
+                    values[place] = f"timezone('UTC', c{place}) as c{place}"
         else:
             # DuckDB reads neither other encodings nor mixed line ends, so it is given a plain copy.
             copy_as_utf8(self.path, self._section, self._encoding, self._copy, self._header_lines)
             types = self._json_types or dict.fromkeys(names, "varchar")
             columns = ", ".join(f"{literal(name)}: {literal(kind)}" for name, kind in types.items())
-            options = "format = 'auto', records = true" if self.format == "json" else (
-                f"auto_detect = false, header = false, delim = {literal(str(self.delimiter))}, quote = '\"', "
-                f"escape = '\"', new_line = '\\n', max_line_size = {MAX_LINE_BYTES}, store_rejects = true"
-            )  # fmt: skip
-            scan = f"read_{self.format}({file_literal(self._copy)}, columns = {{{columns}}}, {options}, hive_partitioning = false)"
-            values = names
-        constants = [
-            f"{'null' if value is None else literal(value)}::varchar as c{place}"
-            for place, value in enumerate(self.partition.values(), self.width)
-        ]
-        return f"select {', '.join(values + constants)} from {scan} as file({', '.join(names)})"
+            reader = f"read_{self.format}({file_literal(self._copy)}, columns = {{{columns}}}, {self._dialect()}"
+        for place, value in enumerate(self.partition.values(), self.width):
+            values.append(f"{'null' if value is None else literal(value)}::varchar as c{place}")
+        return f"select {', '.join(values)} from {reader}, hive_partitioning = false) as file({', '.join(names)})"
+
+    def _dialect(self) -> str:
+        if ending(self.path) == ".json":
+            return "format = 'auto', records = true"
+        if self.format == "json":
+            return "format = 'newline_delimited', records = true, ignore_errors = true"
+        return (
+            f"auto_detect = false, header = false, delim = {literal(str(self.delimiter))}, quote = '\"', "
+            f"escape = '\"', new_line = '\\n', max_line_size = {MAX_LINE_BYTES}, store_rejects = true"
+        )
 
     def malformed(self, db: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str]]:
         """Place, cause and text of each CSV line that the last `open` query could not split into columns."""

@@ -7,7 +7,7 @@ import duckdb
 from tiffin.data.times import DAY_AND_MONTH
 from tiffin.data.values import COMMA, POINT, WHOLE_FLOAT, bare_number
 
-SAMPLE_ROWS = 10_000
+SAMPLE_ROWS = 5_000
 
 
 @dataclass
@@ -15,39 +15,43 @@ class Spelling:
     """A later row that contradicts it is unusable, never read another way."""
 
     day_first: bool | None = None
+    open_dates: bool = False
+    """There are dates like 03/04/2026, and none that shows the order."""
     decimals: dict[str, str] = field(default_factory=dict)
     """The mark of each column that has a number which can be read in one way only."""
     open_commas: set[str] = field(default_factory=set)
     """Columns with a number like `1,234`."""
     float_ids: set[str] = field(default_factory=set)
-    open_dates: bool = False
+    """Columns whose every ID is written like `7.0`."""
 
     @property
     def settled(self) -> bool:
         return not (self.open_dates or self.float_ids or self.open_commas - set(self.decimals))
 
 
-def survey(db: duckdb.DuckDBPyConnection, cells: str, times: list[str], numbers: list[str], ids: list[str]) -> Spelling:
-    """Look at these text columns of the query `cells`: its first rows, and all of them if those leave a doubt."""
+def survey(db: duckdb.DuckDBPyConnection, rows: str, times: list[str], numbers: list[str], ids: list[str]) -> Spelling:
+    """Look at the text columns `raw_<name>` of a query: its first rows, and all of them if those leave a doubt."""
     if not (times or numbers or ids):
         return Spelling()
-    first = _survey(db, f"({cells} limit {SAMPLE_ROWS})", times, numbers, ids)
-    return first if first.settled else _survey(db, f"({cells})", times, numbers, ids)
+    first = _survey(db, f"{rows} limit {SAMPLE_ROWS}", times, numbers, ids)
+    return first if first.settled else _survey(db, rows, times, numbers, ids)
 
 
 def _survey(db: duckdb.DuckDBPyConnection, rows: str, times: list[str], numbers: list[str], ids: list[str]) -> Spelling:
     questions = [
-        f"max(try_cast(regexp_extract({name}, '{DAY_AND_MONTH}', {part}) as int))" for name in times for part in (1, 2)
+        f"max(try_cast(regexp_extract(raw_{name}, '{DAY_AND_MONTH}', {group}) as int))"
+        for name in times
+        for group in (1, 2)
     ]
     for name in numbers:
-        point, comma = (f"regexp_full_match({bare_number(name)}, '{form}')" for form in (POINT, COMMA))
+        point, comma = (f"regexp_full_match({bare_number(f'raw_{name}')}, '{form}')" for form in (POINT, COMMA))
         questions += [
             f"bool_or({point} and not {comma})",
             f"bool_or({comma} and not {point})",
-            f"bool_or({point} and {comma} and contains({name}, ','))",
+            f"bool_or({point} and {comma} and contains(raw_{name}, ','))",
         ]
-    questions += [f"bool_and(regexp_full_match({name}, '{WHOLE_FLOAT}'))" for name in ids]
-    answers = iter(db.sql(f"select {', '.join(questions)} from {rows}").fetchall()[0])
+    questions += [f"bool_and(regexp_full_match(raw_{name}, '{WHOLE_FLOAT}'))" for name in ids]
+    answers = iter(db.sql(f"select {', '.join(questions)} from ({rows})").fetchall()[0])
 
     spelling = Spelling()
     for _ in times:

@@ -18,10 +18,6 @@ def connect(cache: Path) -> duckdb.DuckDBPyConnection:
     return db
 
 
-def identifier(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def literal(text: str | Path) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 

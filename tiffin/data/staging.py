@@ -11,12 +11,13 @@ from pathlib import Path
 
 from tiffin.config.inputs import InputConfig, TableConfig
 from tiffin.data.columns import Layout, is_header, match, plain_name
-from tiffin.data.conversion import BLANK, ERASED, Conversion
+from tiffin.data.conversion import Conversion
+from tiffin.data.faults import BLANK
 from tiffin.data.sources import Source, list_files
 from tiffin.data.sql import connect, literals
 from tiffin.errors import TiffinError
 
-MEMORY_LIMIT = "1200MB"
+MEMORY_LIMIT = "1400MB"
 """Beyond this DuckDB spills to disk."""
 
 
@@ -52,6 +53,7 @@ class Stager:
     def __init__(self, config: InputConfig, scratch: Path, erased: frozenset[str]) -> None:
         self.config, self.scratch, self._erasing = config, scratch, bool(erased)
         self.set_aside: list[tuple[str, str, str, str | None]] = []
+        self.notes: list[str] = []
         self.advice = 'To go on without unusable rows, set bad_rows = "set_aside" in tiffin.toml.'
         self.db = connect(scratch)
         self.db.execute(f"set memory_limit = '{MEMORY_LIMIT}'")
@@ -77,57 +79,53 @@ class Stager:
             into = f"insert into {staged.name}" if staged.starts else f"create table {staged.name} as"
             staged.starts.append(total)
             with source.reading():
-                total += self.db.execute(f"{into} {conversion.query(self.db, self._erasing)}").fetchall()[0][0]
+                total += self.db.execute(f"{into} {conversion.query(self.db)}").fetchall()[0][0]
             for place, cause, text in source.malformed(self.db):
                 staged.rows += 1
                 # Nothing says whose row this is, and it may be an erased user's.
                 self._refuse(source, place, cause, None if self._erasing else text)
 
-        left_out = dict(
-            self.db.sql(
-                f"select fault, count(*) from {staged.name} where fault in ('{BLANK}', '{ERASED}') group by all"
-            ).fetchall()
-        )
-        staged.rows += total - left_out.get(BLANK, 0)
-        staged.erased = left_out.get(ERASED, 0)
-        self.db.execute(f"delete from {staged.name} where fault in ('{BLANK}', '{ERASED}')")
-        self.reject(staged, f"select rowid, fault, text from {staged.name} where fault is not null")
+        staged.rows += total - self._delete(staged, f"fault = '{BLANK}'")
+        if self._erasing and "user_id" in staged.columns:
+            staged.erased = self._delete(staged, "sha256(user_id) in (from erased)")
+        self.reject(staged, "fault", "where fault is not null", text="text")
         self.db.execute(f"alter table {staged.name} drop fault; alter table {staged.name} drop text")
         return staged
 
-    def reject(self, staged: Staged, faults: str) -> None:
-        """Take out the rows that a query names by rowid, cause and text."""
+    def reject(self, staged: Staged, cause: str, clause: str, text: str | None = None) -> None:
+        """Take out the rows that a `where` or `qualify` clause picks. `cause` and `text`, the row shown, are SQL."""
+        text = text or f"to_json(struct_pack({', '.join(staged.columns)}))::varchar"
+        faults = f"select rowid, {cause}, {text} from {staged.name} {clause}"
         limit = "limit 1" if self.config.bad_rows == "stop" else ""
         rows = self.db.sql(f"from ({faults}) order by 1 {limit}").fetchall()
         for number, group in itertools.groupby(rows, lambda row: bisect.bisect_right(staged.starts, row[0]) - 1):
             source, unusable = staged.sources[number], list(group)
             places = source.places([rowid - staged.starts[number] for rowid, _, _ in unusable])
-            for place, (_, cause, text) in zip(places, unusable, strict=True):
-                self._refuse(source, place, cause, text)
+            for place, row in zip(places, unusable, strict=True):
+                self._refuse(source, place, *row[1:])
         if rows:
-            self.db.execute(f"delete from {staged.name} where rowid in (select #1 from ({faults}))")
+            self._delete(staged, f"rowid in (select #1 from ({faults}))")
 
     def _refuse(self, source: Source, place: str, cause: str, text: str | None) -> None:
         if self.config.bad_rows == "stop":
             raise TiffinError(f"{source.path}, {place}: {cause}. {self.advice}".strip())
-        self.set_aside.append(
-            (
-                "/".join([*(f"{key}={value}" for key, value in source.partition.items()), source.path.name]),
-                place,
-                cause,
-                text,
-            )
-        )
+        folders = "".join(f"{key}={value}/" for key, value in source.partition.items())
+        self.set_aside.append((folders + source.path.name, place, cause, text))
 
     def drop_duplicates(self, staged: Staged) -> int:
         """Keep the first of each set of equal rows. Hashes find the few candidates, so that memory stays small."""
         columns = ", ".join(self.db.table(staged.name).columns)
-        return self.db.execute(f"""
-            delete from {staged.name} where rowid in (
-                select rowid from {staged.name}
-                where hash({columns}) in (select hash({columns}) from {staged.name} group by all having count(*) > 1)
-                qualify row_number() over (partition by {columns} order by rowid) > 1)
-        """).fetchall()[0][0]
+        [(candidates,)] = self.db.execute(f"""
+            create or replace table repeated as
+            select hash({columns}) from {staged.name} group by all having count(*) > 1
+        """).fetchall()
+        later = f"""
+            select rowid from {staged.name} where hash({columns}) in (from repeated)
+            qualify row_number() over (partition by {columns} order by rowid) > 1"""
+        return self._delete(staged, f"rowid in ({later})") if candidates else 0
+
+    def _delete(self, staged: Staged, condition: str) -> int:
+        return self.db.execute(f"delete from {staged.name} where {condition}").fetchall()[0][0]
 
 
 def _extras(source: Source, found: dict[str, int]) -> dict[str, int]:

@@ -8,14 +8,18 @@ from tiffin.data.catalogue import SEPARATOR, UNKNOWN_BUSINESS, fallback_business
 from tiffin.data.columns import FACTS, typed_columns
 from tiffin.data.contexts import locate
 from tiffin.data.distinct import map_text
+from tiffin.data.faults import LARGEST_NUMBER
 from tiffin.data.log import Attributes
 from tiffin.data.sql import literal, literals
 from tiffin.data.staging import Staged, Stager
 from tiffin.data.values import is_missing
-from tiffin.data.weather import normalise_weather
+from tiffin.data.weather import READINGS, normalise_weather
 
 CODE_NAME = re.compile(r"(^|_)(id|ids|code|zip|zipcode|postcode|phone)$")
 SMALLEST_CODE = 100_000
+
+ROW_COUNTER = re.compile(r"|unnamed_\d+|index_level_\d+")
+"""What pandas calls its index. A separator at the end of each line also makes a column with no name."""
 
 
 def _keep_one_each(stager: Stager, staged: Staged, keys: list[str]) -> None:
@@ -23,11 +27,8 @@ def _keep_one_each(stager: Stager, staged: Staged, keys: list[str]) -> None:
     stager.drop_duplicates(staged)
     key = ", ".join(keys)
     name = literal(" and ".join(staged.columns[name] for name in keys) + " ")
-    stager.reject(staged, f"""
-        select rowid, {name} || to_json(concat_ws(', ', {key})) || ' came before, with other values',
-               to_json(struct_pack({", ".join(staged.columns)}))::varchar
-        from {staged.name} qualify row_number() over (partition by {key} order by rowid) > 1
-    """)  # fmt: skip
+    cause = f"{name} || to_json(concat_ws(', ', {key})) || ' came before, with other values'"
+    stager.reject(staged, cause, f"qualify row_number() over (partition by {key} order by rowid) > 1")
 
 
 def _attributes(stager: Stager, staged: Staged) -> tuple[Attributes, str]:
@@ -35,21 +36,21 @@ def _attributes(stager: Stager, staged: Staged) -> tuple[Attributes, str]:
     kinds: Attributes = {}
     selected = ""
     for place, name in enumerate(staged.extras):
-        # A column without a name is a row counter, or comes from a separator at the end of each line.
-        if not name or re.fullmatch(r"unnamed_\d+|index_level_\d+", name):
+        if ROW_COUNTER.fullmatch(name):
             continue
         text, number = f"text_{place}", f"number_{place}"
-        [(numeric, coded)] = stager.db.sql(f"""
-            select bool_and({number} is not null or {is_missing(text)}),
+        [(numbers, words, word, coded)] = stager.db.sql(f"""
+            select count({number}), count(*) filter (is_word), min({text}) filter (is_word),
                    bool_or(regexp_matches({text}, '^0\\d'))
                    or bool_and({number} = trunc({number})) and median({number}) >= {SMALLEST_CODE}
-            from {staged.name}
+            from (select *, {number} is null and not {is_missing(text)} as is_word from {staged.name})
         """).fetchall()
-        is_number = numeric and not coded and not CODE_NAME.search(name)
-        selected += (
-            f", {f'case when isfinite({number}) then {number} end' if is_number else text} as attribute_{len(kinds)}"
-        )
-        kinds[name] = "number" if is_number else "text"
+        coded = coded or CODE_NAME.search(name)
+        if 0 < words < numbers and not coded:
+            stager.notes.append(f'{staged.section}: {name} is mostly numbers, but is read as text for "{word[:60]}".')
+        value = text if words or coded else f"case when abs({number}) <= {LARGEST_NUMBER} then {number} end"
+        selected += f", {value} as attribute_{len(kinds)}"
+        kinds[name] = "text" if words or coded else "number"
     return kinds, selected
 
 
@@ -61,10 +62,10 @@ def canonical_items(stager: Stager, staged: Staged, event_business: bool) -> tup
     stager.db.execute(f"create table shared as select item_id from ({rows}) group by all having count(*) > 1")
     named = [name for (name,) in stager.db.sql(f"select distinct business from ({rows})").fetchall() if name]
     fallback = "null" if event_business else literal(fallback_business(named))
+    key = f"item_id || '{SEPARATOR}' || coalesce(business, '{UNKNOWN_BUSINESS}')"
     items = stager.db.sql(f"""
-        select * replace (
-            if(item_id in (from shared), item_id || '{SEPARATOR}' || coalesce(business, '{UNKNOWN_BUSINESS}'), item_id) as item_id,
-            coalesce(business, {fallback}) as business)
+        select * replace (if(item_id in (from shared), {key}, item_id) as item_id,
+                          coalesce(business, {fallback}) as business)
         from ({rows}) order by 1
     """).to_arrow_table()
     names = ("area_id", "lat", "lon")
@@ -87,8 +88,7 @@ def canonical_users(stager: Stager, staged: Staged | None) -> tuple[pa.Table, At
 def canonical_weather(stager: Stager, staged: Staged | None, events: set[str], zone: str) -> pa.Table:
     """Readings by `place`. A table whose times are all midnight is daily, and is kept on the local clock."""
     if staged is None:
-        return stager.db.sql("""select null::timestamp as timestamp, true as daily, null::varchar as place,
-                                null::varchar as weather, null::double as temperature limit 0""").to_arrow_table()  # fmt: skip
+        return READINGS.empty_table()
     # A place that no event can name would hide the reading from them all.
     usable = {"area_id": events & {"area_id", "lat"}, "city": events & {"city"}}
     places = [name for name in usable if usable[name] and name in staged.columns]

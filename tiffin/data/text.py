@@ -56,11 +56,15 @@ def _is_garbled(text: str) -> bool:
 
 def copy_as_utf8(path: Path, section: str, encoding: str, copy: Path, skip: int = 0) -> None:
     """Write the text that follows the first `skip` lines."""
-    with open_text(path, encoding) as text, copy.open("w", encoding="utf-8", newline="") as out:
-        with suppress(UnicodeEncodeError):
-            "".join(text.readline() for _ in range(skip)).encode()
-            shutil.copyfileobj(text, out, 1 << 20)
-            return
+    with (
+        open_text(path, encoding) as text,
+        copy.open("w", encoding="utf-8", newline="") as out,
+        suppress(UnicodeEncodeError),
+    ):
+        for _ in range(skip):
+            text.readline()
+        shutil.copyfileobj(text, out, 1 << 20)
+        return
     with open_text(path, encoding) as text:
         line = next(number for number, line in enumerate(text, 1) if _is_garbled(line))
     raise _undecodable(path, line, section, encoding)
@@ -72,22 +76,22 @@ def find_header(
     """The column names, their delimiter, and the line on which they end. With no match, the first widest row."""
     with open_text(path, table.encoding) as text:
         head = list(itertools.islice(iter(partial(text.readline, 1 << 16), ""), MAX_TITLE_LINES))
-    rows = []
-    for number, line in enumerate(head):
-        delimiter = table.delimiter or ","
-        with suppress(csv.Error):
-            delimiter = table.delimiter or csv.Sniffer().sniff(line[:4096], ",;\t|").delimiter
-        with suppress(csv.Error):
-            reader = csv.reader(head[number:], delimiter=delimiter, skipinitialspace=True)
-            rows.append((next(reader), delimiter, number + reader.line_num))
-            if is_header(rows[-1][0]):
-                head, rows = head[: number + 1], rows[-1:]
-                break
-    else:
-        head = head[:1]
+    header = next((row for row in _rows_of(head, table.delimiter) if is_header(row[0])), None)
     # Garbled lines further down are left to the reading itself, when there is a tiffin.toml to name the encoding in.
-    if head and (_is_garbled(head[-1]) or "\0" in head[-1]):
-        raise _undecodable(path, len(head), section, table.encoding)
-    if not any(cells for cells, _, _ in rows):
+    for number, line in enumerate(head[: header[2] if header else 1], 1):
+        if _is_garbled(line) or "\0" in line:
+            raise _undecodable(path, number, section, table.encoding)
+    if not "".join(head).strip():
         raise TiffinError(f"{path}: the file is empty.")
-    return max(rows, key=lambda row: len(row[0]))
+    return header or max(_rows_of(head, table.delimiter), key=lambda row: len(row[0]), default=([], ",", 0))
+
+
+def _rows_of(lines: list[str], given: str | None) -> Iterator[tuple[list[str], str, int]]:
+    """Each line as if it were the header. A header shows its delimiter better than data, which has decimal commas."""
+    for number, line in enumerate(lines):
+        delimiter = given or ","
+        with suppress(csv.Error):
+            delimiter = given or csv.Sniffer().sniff(line[:4096], ",;\t|").delimiter
+        with suppress(csv.Error):
+            reader = csv.reader(lines[number:], delimiter=delimiter, skipinitialspace=True)
+            yield next(reader), delimiter, number + reader.line_num

@@ -3,9 +3,15 @@
 from tiffin.data.sql import literal
 
 DAY_AND_MONTH = r"^(\d\d?)[./-](\d\d?)[./-](\d{4})"
+EITHER_ORDER = r"^(0?[1-9]|1[0-2])[./-](0?[1-9]|1[0-2])[./-]\d{4}"
+YEAR_FIRST = r"^(\d{4})[./年](\d\d?)[./月](\d\d?)(?:日 ?| |$)"
 
+ISO_CLOCK = r"\d{4}-\d\d?-\d\d?([ T]\d\d?:[\d:.,]+)?"
+ISO_INSTANT = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)"
 OFFSET = r"(?i)^(.*(?:T\d{4,6}|:\d\d(?:[.,]\d+)?(?: ?[AP]M)?)) ?(?:Z|UTC|GMT|(?:UTC|GMT)?([+-])(\d\d?):?(\d\d)?)$"
-NUMBER = r"\d+(\.\d+)?([eE]\+?\d+)?"
+"""Groups: the clock, the sign, hours and minutes. Names such as CST are left out, as several zones share them."""
+
+FLOAT = r"\d+(\.\d+)?([eE]\+?\d+)?"
 
 DATES = ("%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y", "%a, %d %b %Y")
 CLOCKS = (" %H:%M:%S", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S.%f", ", %H:%M:%S", ", %I:%M:%S %p")
@@ -21,26 +27,27 @@ def read_time(value: str, kind: str, zone: str, time_format: str | None, day_fir
     An hour that daylight saving skips or repeats is read as the later instant, so no event is seen too early.
     """
     if kind == "timestamp with time zone":
-        instant = value
-    elif kind.startswith(("timestamp", "date")):
-        instant = f"timezone({zone}, try_cast({value} as timestamp))"
-    elif kind != "varchar" and time_format is None:
-        instant = _from_number(f"try_cast({value} as {'bigint' if kind.endswith('int') else 'double'})", zone)
-    else:
-        instant = _from_text(f"{value}::varchar", zone, day_first)
-        if time_format:
-            given = f"try_strptime({value}::varchar, {literal(time_format)})"
-            given = given if "%z" in time_format.lower() else f"timezone({zone}, {given}::timestamp)"
-            instant = f"coalesce({given}, {instant})"
-    return instant
+        return value
+    if kind.startswith(("timestamp", "date")):
+        return f"timezone({zone}, try_cast({value} as timestamp))"
+    if time_format:
+        given = f"try_strptime({value}::varchar, {literal(time_format)})"
+        given = given if "%z" in time_format.lower() else f"timezone({zone}, {given}::timestamp)"
+        # ISO 8601 stays readable, for requests files that another program wrote.
+        iso = f"case when {value}::varchar like '____-__-__%' then {_from_text(f'{value}::varchar', zone, None)} end"
+        return f"coalesce({given}, {iso})"
+    if kind == "varchar":
+        return _from_text(value, zone, day_first)
+    return _from_number(f"try_cast({value} as {'bigint' if kind.endswith('int') else 'double'})", zone)
 
 
 def in_range(instant: str) -> str:
-    return f"({instant} >= timestamptz '{FIRST_YEAR}-01-01 00:00:00Z' and {instant} < timestamptz '{LAST_YEAR + 1}-01-01 00:00:00Z')"
+    first, last = f"{FIRST_YEAR}-01-01 00:00:00Z", f"{LAST_YEAR}-12-31 23:59:59Z"
+    return f"{instant} between timestamptz '{first}' and timestamptz '{last}'"
 
 
 def _from_number(number: str, zone: str) -> str:
-    """Within the allowed years, epoch units and the compact 20260302[1205[00]] have different numbers of digits."""
+    """Within the allowed years, epoch units and the compact 20260302[1205[00]] have different sizes."""
     return f"""case
         when {number} between 3e8 and 8e9 then make_timestamptz(({number} * 1000000)::bigint)
         when {number} between 3e11 and 8e12 then make_timestamptz(({number} * 1000)::bigint)
@@ -52,38 +59,24 @@ def _from_number(number: str, zone: str) -> str:
 
 def _from_text(text: str, zone: str, day_first: bool | None) -> str:
     """The first two branches are shortcuts for what warehouses write."""
-    sign, hours, minutes = (f"regexp_extract({text}, '{OFFSET}', {group})" for group in (2, 3, 4))
+    clock, sign, hours, minutes = (f"regexp_extract({text}, '{OFFSET}', {group})" for group in (1, 2, 3, 4))
     offset = f"to_minutes(({sign} || '1')::int * (('0' || {hours})::int * 60 + ('0' || {minutes})::int))"
-    clock = _wall_clock(f"regexp_replace({text}, '{OFFSET}', '\\1')", day_first)
     return f"""case
         when {text} like '____-__-_____:__:__' then timezone({zone}, try_cast({text} as timestamp))
-        when regexp_full_match({text}, '\\d{{4}}-\\d\\d-\\d\\d[ T]\\d\\d:\\d\\d:\\d\\d(\\.\\d+)?(Z|[+-]\\d\\d(:?\\d\\d)?)')
-        then try_cast({text} as timestamptz)
+        when regexp_full_match({text}, '{ISO_INSTANT}') then try_cast({text} as timestamptz)
         when regexp_full_match({text}, '\\d+') then {_from_number(f"try_cast({text} as bigint)", zone)}
-        when regexp_full_match({text}, '{NUMBER}') then {_from_number(f"try_cast({text} as double)", zone)}
-        when regexp_matches({text}, '{OFFSET}') then timezone('UTC', {clock} - {offset})
+        when regexp_full_match({text}, '{FLOAT}') then {_from_number(f"try_cast({text} as double)", zone)}
+        when regexp_matches({text}, '{OFFSET}') then timezone('UTC', {_wall_clock(clock, day_first)} - {offset})
         else timezone({zone}, {_wall_clock(text, day_first)}) end"""
 
 
 def _wall_clock(text: str, day_first: bool | None) -> str:
     """Bring a date of numbers into the order 2026-03-02, then read it with its time of day."""
-    text = f"regexp_replace(replace({text}, '\u202f', ' '), '^(\\d{{4}})[./年](\\d\\d?)[./月](\\d\\d?)(?:日 ?| |$)', '\\1-\\2-\\3 ')"
-    if day_first is None:
-        same = f"try_cast(regexp_extract({text}, '{DAY_AND_MONTH}', 1) as int) = try_cast(regexp_extract({text}, '{DAY_AND_MONTH}', 2) as int)"
-        order = f"if({same}, '\\3-\\2-\\1', '?')"
-    else:
-        order = "'\\3-\\2-\\1'" if day_first else "'\\3-\\1-\\2'"
+    left, right = (f"try_cast(regexp_extract({text}, '{DAY_AND_MONTH}', {group}) as int)" for group in (1, 2))
+    day_month, month_day = r"'\3-\2-\1'", r"'\3-\1-\2'"
+    order = {True: day_month, False: month_day, None: f"if({left} = {right}, {day_month}, '?')"}[day_first]
+    # Recent browsers and phones put a narrow no-break space before AM and PM.
+    text = f"regexp_replace(replace({text}, chr(8239), ' '), '{YEAR_FIRST}', '\\1-\\2-\\3 ')"
     text = f"rtrim(regexp_replace({text}, '{DAY_AND_MONTH}', {order}))"
-    return f"""case when regexp_full_match({text}, '\\d{{4}}-\\d\\d?-\\d\\d?([ T]\\d\\d?:[\\d:.,]+)?')
-        then try_cast(replace({text}, ',', '.') as timestamp) else try_strptime({text}, {FORMATS}) end"""
-
-
-def why_unreadable(text: str, section: str) -> str:
-    """SQL for the rest of a sentence that begins with the column and its value."""
-    return f"""case
-        when regexp_matches({text}, '^(0?[1-9]|1[0-2])[./-](0?[1-9]|1[0-2])[./-]\\d{{4}}')
-        then 'may have the day or the month first. Set {section}.time_format in tiffin.toml, such as "%d/%m/%Y %H:%M:%S"'
-        when regexp_full_match({text}, '\\d{{5}}(\\.\\d+)?')
-        then 'looks like a spreadsheet''s serial number. Format the cells as dates and save the file again'
-        else 'is not a time from {FIRST_YEAR} to {LAST_YEAR} that Tiffin can read. Correct it, or set {section}.time_format in tiffin.toml'
-        end"""
+    return f"""case when regexp_full_match({text}, '{ISO_CLOCK}') then try_cast(replace({text}, ',', '.') as timestamp)
+        else try_strptime({text}, {FORMATS}) end"""

@@ -9,7 +9,7 @@ COMMA = r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?([eE][-+]?\d+)?"
 
 WHOLE_FLOAT = r"-?\d+\.0+"
 
-NOT_AVAILABLE = "('', 'na', 'n/a', '#n/a', 'nan', 'null', 'none', '<na>', '-', '\\n')"
+NOT_AVAILABLE = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "-"]
 
 # The bits of a float's significand: whole numbers from 2 to this power on have been rounded.
 FLOATS = {"float": 24, "double": 53}
@@ -18,8 +18,8 @@ FLOATS = {"float": 24, "double": 53}
 def cell(column: str, kind: str, in_csv: bool) -> str:
     """The value without what the format wraps it in: CSV's padding and `\\N`, Parquet's bytes, pandas' NaN."""
     if in_csv:
-        return f"""case when {column} like ' %' or {column} like '% ' then nullif(nullif(trim({column}, ' '), ''), '\\N')
-                   when {column} <> '\\N' then {column} end"""
+        trimmed = f"nullif(nullif(trim({column}, ' '), ''), '\\N')"
+        return f"if({column} like ' %' or {column} like '% ' or {column} = '\\N', {trimmed}, {column})"
     if kind in FLOATS:
         return f"case when not isnan({column}) then {column} end"
     if kind == "blob":
@@ -29,7 +29,7 @@ def cell(column: str, kind: str, in_csv: bool) -> str:
 
 def is_missing(value: str) -> str:
     """For numbers and labels only: `NA` is a good ID, and a good name."""
-    return f"({value} is null or lower(trim({value}::varchar)) in {NOT_AVAILABLE})"
+    return f"({value} is null or list_contains({NOT_AVAILABLE}, lower(trim({value}::varchar))))"
 
 
 def lost_digits(value: str, kind: str) -> str:
@@ -54,13 +54,6 @@ def read_id(value: str, kind: str, floats: bool) -> str:
         and not contains({text}, chr(0)) and not contains({text}, chr(31)) then {text} end"""
 
 
-def why_no_id(value: str, kind: str) -> str:
-    return f"""case when {lost_digits(value, kind)}
-        then 'is a floating-point number, which has lost digits of the ID. Export the column as text or integers'
-        when strlen({value}::varchar) > {MAX_ID_BYTES} then 'is longer than the limit of {MAX_ID_BYTES} bytes'
-        else 'contains the control character U+0000 or U+001F' end"""
-
-
 def read_text(value: str, kind: str) -> str:
     if kind in FLOATS:
         return f"regexp_replace({value}::varchar, '\\.0$', '')"
@@ -78,13 +71,14 @@ def read_label(value: str, kind: str) -> str:
     if kind != "varchar":
         return number
     return f"""case when {value} = '0' then false when {value} = '1' then true
-        when lower({value}) in ('true', 't', 'yes', 'y', '1,0') then true
-        when lower({value}) in ('false', 'f', 'no', 'n', '0,0') then false else {number} end"""
+        when list_contains(['true', 't', 'yes', 'y', '1,0'], lower({value})) then true
+        when list_contains(['false', 'f', 'no', 'n', '0,0'], lower({value})) then false else {number} end"""
 
 
 def bare_number(text: str) -> str:
     """Without a currency sign or spaces between thousands, and in ASCII."""
-    return f"translate(regexp_replace({text}, '[\\p{{Sc}}\\p{{Zs}}''’]', '', 'g'), '０１２３４５６７８９．，−－', '0123456789.,--')"
+    digits = f"regexp_replace({text}, '[\\p{{Sc}}\\p{{Zs}}''’]', '', 'g')"
+    return f"translate({digits}, '０１２３４５６７８９．，−－', '0123456789.,--')"
 
 
 def read_number(value: str, kind: str, decimal: str | None) -> str:
@@ -99,5 +93,6 @@ def read_number(value: str, kind: str, decimal: str | None) -> str:
         return f"case when coalesce({point} = {comma}, true) then coalesce({point}, {comma}) end"
     if decimal == ",":
         return comma
-    # DuckDB's cast alone would take 2026_03 for a number.
-    return f"case when not contains({value}, '_') then coalesce(try_cast({value} as double), {point}) end"
+    # DuckDB's cast alone would take 2026_03 and NaN for numbers.
+    cast = f"try_cast({value} as double)"
+    return f"if(not contains({value}, '_') and not isnan({cast}), {cast}, {point})"

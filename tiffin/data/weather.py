@@ -9,6 +9,12 @@ from tiffin.arrays import Ints, Times
 from tiffin.clock import DAY, SECOND
 from tiffin.data.distinct import distinct
 
+READINGS = pa.schema(
+    {"timestamp": pa.timestamp("us"), "daily": pa.bool_(), "place": pa.string()}
+    | {"weather": pa.string(), "temperature": pa.float64()}
+)
+"""`timestamp` is in UTC, or for daily readings the date's midnight on the local clock."""
+
 EVERYWHERE = 0
 
 # Readings are sorted by one integer: the place's number above the second.
@@ -25,7 +31,6 @@ class Weather:
     """The latest reading of the last 24 hours: the area's, else the city's, else one that names no place."""
 
     def __init__(self, readings: pa.Table) -> None:
-        """From the canonical weather. A daily reading's `timestamp` is its date's midnight on the local clock."""
         self._daily = bool(readings["daily"].to_numpy().all())
         places, codes = distinct(readings["place"].combine_chunks())
         self._places = {place: number for number, (place,) in enumerate(places, start=1) if place is not None}
