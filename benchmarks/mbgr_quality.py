@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from benchmarks.mbgr_tasks import CUTS, QUERY, Task, add_task_arguments
 from tiffin import clock
@@ -15,19 +16,31 @@ from tiffin.features.mbgr_score import score_candidates
 from tiffin.features.mbgr_terms import ITEMS, Askers
 from tiffin.pipeline.fit import fit
 from tiffin.pipeline.recommend import recommend
-from tiffin.stores import OnlineSource, read_view
+from tiffin.serving.retrieval import Retriever
+from tiffin.stores import OnlineSource, VectorIndex, read_view
 from tiffin.workspace import Space, Workspace
 
-AGREEMENT_QUERIES = 500
+AGREEMENT_QUERIES = 300
 
 
 def agreement(workspace: Workspace, space: Space, recommended: pd.DataFrame) -> float:
-    """The share of the exhaustive top ten that retrieval returned, on a sample of known users' queries."""
+    """The share of the exhaustive top ten that retrieval returns, on a sample of known users' queries.
+
+    They are asked one at a time, as a server asks: large batches are searched exactly, without Milvus Lite.
+    """
     source, now, view = OnlineSource(workspace, space), clock.to_micros(clock.now()), read_view(space, ITEMS)
     assert view is not None
     offers = view.select(["item_id", "businesses"]).to_pandas().explode("businesses")
     asked = recommended[~recommended.fallback][QUERY].drop_duplicates()
     asked = asked.sample(min(len(asked), AGREEMENT_QUERIES), random_state=0)
+    rows = pa.Table.from_pandas(asked)
+    with VectorIndex(workspace, space) as index:
+        retriever = Retriever(space, source, index)
+        returned = {
+            (user, business, item)
+            for row, (user, business) in enumerate(asked.to_numpy())
+            for item in retriever.recommend(rows.slice(row, 1))["item_id"].to_pylist()
+        }
     best = []
     for business, queries in asked.groupby("business"):
         ids = offers.item_id[offers.businesses == business].to_numpy(object)
@@ -37,7 +50,7 @@ def agreement(workspace: Workspace, space: Space, recommended: pd.DataFrame) -> 
         for query, user in enumerate(users):
             score = score_candidates(askers, np.full(len(ids), query), items).score
             best += [(user, business, item) for item in ids[np.argsort(-score, kind="stable")[:10]]]
-    return len(pd.DataFrame(best, columns=[*QUERY, "item_id"]).merge(recommended)) / len(best)
+    return len(returned.intersection(best)) / len(best)
 
 
 def main() -> None:

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from tiffin.arrays import Floats, Ints
 from tiffin.producers.mbgr.clicks import Clicks
-from tiffin.producers.mbgr.groups import rank_within
+from tiffin.producers.mbgr.groups import rank_within, unit_rows
 
 NEIGHBOURS = 50
 FOLLOWING = 5
@@ -30,8 +30,7 @@ def spectral_vectors(clicks: Clicks, items: int, width: int, seed: int) -> Float
         basis = np.linalg.qr(basis)[0]
     strengths, axes = np.linalg.eigh(basis.T @ (matrix.T @ (matrix @ basis)))
     vectors = (basis @ axes * strengths.clip(min=0) ** 0.5)[:, ::-1][:, :width]
-    vectors = np.pad(vectors, ((0, 0), (0, width - vectors.shape[1])))
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-6)
+    return unit_rows(np.pad(vectors, ((0, 0), (0, width - vectors.shape[1]))))
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,7 @@ from tiffin.arrays import Flags, Floats, Ints
 from tiffin.features.mbgr_score import Mix
 from tiffin.producers.mbgr.catalogue import Catalogue
 from tiffin.producers.mbgr.holdout import Holdout
-from tiffin.producers.mbgr.model import Model
-from tiffin.producers.mbgr.network import Items
+from tiffin.producers.mbgr.model import Encoded, Model
 from tiffin.producers.mbgr.trials import Trials
 
 PICTURED_ITEMS = 1500
@@ -42,7 +41,7 @@ def retrieval_figures(trials: Trials, holdout: Holdout, catalogue: Catalogue, mi
 
 
 def target_ranks(trials: Trials, scores: Floats, targets: Ints) -> Floats:
-    """The rank of one candidate per query among those retrieved, ties counting half; infinite if it was not retrieved."""
+    """The rank of one candidate per query among those retrieved, ties counting half; infinite if not retrieved."""
     bar = np.full(trials.query.max() + 1, np.inf, np.float32)
     bar[trials.query[targets]] = scores[targets]
     ahead = trials.retrieved * ((scores > bar[trials.query]) + 0.5 * (scores == bar[trials.query]))
@@ -50,8 +49,9 @@ def target_ranks(trials: Trials, scores: Floats, targets: Ints) -> Floats:
 
 
 @torch.no_grad()
-def picture(model: Model, items: Items, catalogue: Catalogue, seed: int) -> dict[str, Any]:
+def picture(model: Model, encoded: Encoded, seed: int) -> dict[str, Any]:
     """Two principal components of some offers' summed token embeddings, and of their BID vectors."""
+    catalogue, items = encoded.catalogue, encoded.items
     offers = np.random.default_rng(seed).permutation(len(catalogue.offer_item))[:PICTURED_ITEMS]
     business = catalogue.businesses[catalogue.offer_business[offers]]
     shown, network = items.at(model.tensor(catalogue.offer_item[offers])), model.network

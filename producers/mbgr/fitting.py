@@ -1,5 +1,6 @@
 """`fit`: semantic IDs, the network on earlier clicks, the mix on later ones, then the network on all."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from tiffin.producers.mbgr.diagnostics import picture, retrieval_figures
 from tiffin.producers.mbgr.holdout import Holdout, Judge
 from tiffin.producers.mbgr.lessons import Lessons
 from tiffin.producers.mbgr.mixing import COUNTER, fit_mix
-from tiffin.producers.mbgr.model import KnownItems, Model, read_content
+from tiffin.producers.mbgr.model import Encoded, KnownItems, Model, read_content
 from tiffin.producers.mbgr.network import Network
 from tiffin.producers.mbgr.semantic_ids import Tokenizer, codebook_figures
 from tiffin.producers.mbgr.training import train
@@ -36,93 +37,83 @@ def fit(job: Job) -> dict[str, Any]:
     clicks = Clicks.read(job.past, catalogue)
     if not len(clicks):
         raise TiffinError(f"MBGR needs clicks by known users, and the log has none before {job.past.until}.")
-    job.folder.mkdir(parents=True, exist_ok=True)
-    checkpoints = job.folder / "early.checkpoint", job.folder / "final.checkpoint"
     holdout = Holdout.of(clicks, catalogue, config.validation_share, seed)
     lessons = Lessons(holdout.early, catalogue, config)
+    model, codebooks = _untrained(job, catalogue, clicks, holdout.early)
+    early, final = job.folder / "early.checkpoint", job.folder / "final.checkpoint"
 
-    content = read_content(catalogue, np.arange(len(catalogue)), job)
-    tokenizer = Tokenizer.fit(content, config, seed)
-    codes = tokenizer.encode(content)
-    codebooks = codebook_figures(tokenizer, content, codes, job.config.models.sentence)
-    model = _untrained(tokenizer, codes, catalogue, clicks, holdout.early, config, seed)
-
-    items = model.items(catalogue, job)
-    judge = Judge(holdout, catalogue, items, new_only=config.additions)
-    judged = len(judge.targets) > 0
-    epochs = config.epochs if judged else min(config.epochs, UNJUDGED_EPOCHS)
-    curve = train(
-        model.network,
-        items,
-        lessons,
-        epochs=epochs,
-        judge=judge if judged else None,
-        checkpoint=checkpoints[0],
-        seed=seed,
-    )
-
-    mix, retrieval = model.mix, []
-    if len(holdout.user):
-        trials = Trials.run(model, items, catalogue, holdout, seed)
-        if config.additions:
-            mix = fit_mix(trials, holdout, ~holdout.reported, seed)
-        retrieval = retrieval_figures(trials, holdout, catalogue, mix)
-        if config.additions:
-            mix = fit_mix(trials, holdout, np.ones_like(holdout.reported), seed)
+    encoded = model.encode(catalogue, job)
+    judge = Judge(holdout, catalogue, encoded.items, new_only=config.additions)
+    if len(judge.targets):
+        curve = train(model.network, encoded.items, lessons, config.epochs, early, seed, judge)
+        epochs = int(np.argmax(curve)) + 1
+    else:
+        curve, epochs = [], min(config.epochs, UNJUDGED_EPOCHS)
+        train(model.network, encoded.items, lessons, epochs, early, seed)
+    mix, retrieval = _mix_and_measure(model, encoded, holdout, seed)
 
     known = replace(model.known, slot=_slots(clicks, clicks, len(catalogue), config))
     model = replace(model, mix=mix, known=known, neighbours=Neighbours.fit(clicks, len(catalogue)))
-    items, lessons = model.items(catalogue, job), Lessons(clicks, catalogue, config)
-    best_epoch = int(np.argmax(curve)) + 1
-    train(
-        model.network, items, lessons, epochs=-(-best_epoch // 4), judge=None, checkpoint=checkpoints[1], seed=seed + 1
-    )
+    encoded, lessons = model.encode(catalogue, job), Lessons(clicks, catalogue, config)
+    # Brief, so that the network stays the one that the mix was fitted to.
+    train(model.network, encoded.items, lessons, math.ceil(epochs / 4), final, seed + 1)
     model.save(job.folder)
-    for checkpoint in checkpoints:
-        checkpoint.unlink()
+    early.unlink()
+    final.unlink()
     return {
         "retrieval": retrieval,
         "codebooks": codebooks,
-        "picture": picture(model, items, catalogue, seed),
+        "picture": picture(model, encoded, seed),
         "settings": {
             "validation_from": from_micros(holdout.cut).isoformat(),
             "validation_queries": len(holdout.user),
-            "epochs": best_epoch,
+            "epochs": epochs,
             "decay_per_day": float(lessons.decay),
             "items_with_residual": int(np.count_nonzero(known.slot)),
         },
-        "validation_by_epoch": curve if judged else [],
+        "validation_by_epoch": curve,
     }
 
 
-def _untrained(
-    tokenizer: Tokenizer,
-    codes: Ints,
-    catalogue: Catalogue,
-    clicks: Clicks,
-    early: Clicks,
-    config: MbgrConfig,
-    seed: int,
-) -> Model:
-    """Only the sizes of tables come from `clicks`; all that is learned comes from `early`."""
+def _untrained(job: Job, catalogue: Catalogue, clicks: Clicks, early: Clicks) -> tuple[Model, dict[str, Any]]:
+    """A model at its start, and its codebooks' figures. Only sizes come from `clicks`; all else from `early`."""
+    config, seed, count = job.config.mbgr, job.seed, len(catalogue)
+    content = read_content(catalogue, np.arange(count), job)
+    tokenizer = Tokenizer.fit(content, config, seed)
+    codes = tokenizer.encode(content)
+    codebooks = codebook_figures(tokenizer, content, codes, job.config.models.sentence)
+
     torch.manual_seed(seed)
-    slot = _slots(early, clicks, len(catalogue), config)
-    network = Network(config, len(catalogue.businesses), int(_slots(clicks, clicks, len(catalogue), config).max()))
+    slot = _slots(early, clicks, count, config)
+    network = Network(config, len(catalogue.businesses), int(_slots(clicks, clicks, count, config).max()))
     with torch.no_grad():
         network.tokens.copy_(torch.from_numpy(tokenizer.starting_embeddings(seed)))
         if slot.any():
-            spectral = spectral_vectors(early, len(catalogue), config.width, seed)
+            spectral = spectral_vectors(early, count, config.width, seed)
             network.residuals.weight[slot[slot > 0]] = torch.from_numpy(spectral[slot > 0])
     largest_first = np.argsort(-np.bincount(early.business, minlength=len(catalogue.businesses)), kind="stable")
-    return Model(
+    model = Model(
         tokenizer,
         network.to(best_device()),
-        KnownItems(catalogue.item_key, catalogue.content_key, codes, slot),
-        Neighbours.fit(early, len(catalogue)),
+        KnownItems(catalogue.item_key, catalogue.content_key, codes, tokenizer.meanings(content), slot),
+        Neighbours.fit(early, count),
         COUNTER if config.additions else Mix.of(dense=1),
         catalogue.businesses,
         largest_first[: config.user_vectors // len(clicks.user_id)],
     )
+    return model, codebooks
+
+
+def _mix_and_measure(model: Model, encoded: Encoded, holdout: Holdout, seed: int) -> tuple[Mix, list[dict[str, Any]]]:
+    """The mix fitted on all held-out queries, and figures from one that was fitted without the reported users."""
+    if not len(holdout.user):
+        return model.mix, []
+    trials = Trials.run(model, encoded, holdout, seed)
+    measured = mix = model.mix
+    if model.network.config.additions:
+        measured = fit_mix(trials, holdout, ~holdout.reported, seed)
+        mix = fit_mix(trials, holdout, np.ones_like(holdout.reported), seed)
+    return mix, retrieval_figures(trials, holdout, encoded.catalogue, measured)
 
 
 def _slots(learned_from: Clicks, clicks: Clicks, items: int, config: MbgrConfig) -> Ints:

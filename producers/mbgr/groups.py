@@ -1,4 +1,4 @@
-"""Array operations within groups. NumPy adds in a fixed order, so unchanged entities keep identical rows."""
+"""Array operations by group and row. NumPy adds in a fixed order, so unchanged entities keep identical rows."""
 
 import numpy as np
 
@@ -18,6 +18,11 @@ def rank_within(group: Ints, weight: Floats) -> Ints:
     ranks = np.empty(len(group), np.int64)
     ranks[order] = np.arange(len(group)) - offsets_of(ordered, 0)[ordered]
     return ranks
+
+
+def unit_rows(vectors: Floats) -> Floats:
+    """Rows of zeros stay so."""
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(min=1e-6)
 
 
 def largest(group: Ints, values: Ints, groups: int) -> Ints:

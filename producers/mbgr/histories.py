@@ -11,11 +11,12 @@ from tiffin.clock import DAY
 from tiffin.features.mbgr_terms import KEY_BITS, REPEAT_HALF_LIVES, soft_log
 from tiffin.producers.mbgr.catalogue import Catalogue, numbers_in
 from tiffin.producers.mbgr.clicks import Clicks
-from tiffin.producers.mbgr.groups import largest, offsets_of, rank_within
+from tiffin.producers.mbgr.groups import largest, offsets_of, rank_within, unit_rows
 from tiffin.producers.mbgr.model import Model
 from tiffin.stores import Ragged
 
 PLACES = 32
+TASTE_DECAY = 0.65
 NEAR_ITEMS = 40
 """Neighbours kept per user and business."""
 SOURCES = 50
@@ -63,6 +64,15 @@ class Histories:
             "group_key": Ragged(keys % (1 << KEY_BITS), offsets),
             "group_terms": Ragged(soft_log(np.bincount(number, self.weight[entry])), offsets),
         }
+
+    def tastes(self, meaning: Floats) -> dict[str, Floats]:
+        """The direction of the latest items' texts, where the catalogue has text."""
+        if not meaning.shape[1]:
+            return {}
+        latest = self.recency < SOURCES
+        at = self.user[latest], self.item[latest]
+        weights = sparse.csr_array((TASTE_DECAY ** self.recency[latest], at), (self.users, len(meaning)), np.float32)
+        return {"taste": unit_rows(weights @ meaning)}
 
     def places(self, catalogue: Catalogue) -> dict[str, Floats]:
         """x, y, z and share of weight of the user's main places, where the catalogue has coordinates."""

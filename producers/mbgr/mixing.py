@@ -14,7 +14,7 @@ COUNTER = Mix.of(seen=2.0, repeats_30d=1.0, popular_30d=0.5, dense=0.3)
 STEPS = 400
 BATCH_QUERIES = 96
 LEARNING_RATE = 0.03
-PRIOR = 2.0
+PRIOR = 4.0
 """The pull towards the start. It is not multiplied by the number of queries, so small logs stay near the counter."""
 LEVEL_PENALTY = 0.02
 """Keeps each softmax's denominator near 1, so that the ranker can compare scores across users and businesses."""

@@ -10,7 +10,7 @@ import torch
 from safetensors.numpy import load_file, save_file
 from scipy import sparse
 
-from tiffin.arrays import Ints, Texts
+from tiffin.arrays import Floats, Ints, Texts
 from tiffin.config.mbgr import MbgrConfig
 from tiffin.features.job import Job
 from tiffin.features.mbgr_score import Mix
@@ -32,7 +32,17 @@ class KnownItems:
     item_key: Ints
     content_key: Ints
     codes: Ints
+    meaning: Floats
     slot: Ints
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """A catalogue as a model reads it."""
+
+    catalogue: Catalogue
+    items: Items
+    meaning: Floats
 
 
 @dataclass(frozen=True)
@@ -50,14 +60,16 @@ class Model:
         """As the network numbers them; `ANY_BUSINESS` for those it never saw."""
         return self.tensor(numbers_in(self.businesses, businesses) + 1)
 
-    def items(self, catalogue: Catalogue, job: Job) -> Items:
+    def encode(self, catalogue: Catalogue, job: Job) -> Encoded:
         """Codes stay as fitted unless the item's text or place has changed. New items have no residual."""
         unchanged = numbers_in(self.known.content_key, catalogue.content_key)
-        codes = self.known.codes[unchanged]
+        codes, meaning = self.known.codes[unchanged], self.known.meaning[unchanged]
         if len(fresh := np.flatnonzero(unchanged < 0)):
-            codes[fresh] = self.tokenizer.encode(read_content(catalogue, fresh, job))
+            content = read_content(catalogue, fresh, job)
+            codes[fresh], meaning[fresh] = self.tokenizer.encode(content), self.tokenizer.meanings(content)
         number = numbers_in(self.known.item_key, catalogue.item_key)
-        return Items(self.tensor(codes), self.tensor(np.where(number < 0, 0, self.known.slot[number])))
+        slot = np.where(number < 0, 0, self.known.slot[number])
+        return Encoded(catalogue, Items(self.tensor(codes), self.tensor(slot)), meaning)
 
     def tensor(self, array: Ints) -> torch.Tensor:
         return torch.tensor(array, device=self.network.tokens.device)

@@ -69,7 +69,7 @@ class Network(nn.Module):
         return self.directions(tokens) / self.config.temperature
 
     def item_vectors(self, items: Items) -> Tensor:
-        """(..., width + 1), the bias last. In the paper's form, inner products rank as summed token log-probabilities."""
+        """(..., width + 1), bias last. In the paper's form, inner products rank as summed token log-probabilities."""
         return torch.cat([self.directions(self.embed(items)), self.biases(items.slot)], dim=-1)
 
     def directions(self, tokens: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from tiffin.arrays import Floats, Ints
 from tiffin.config.mbgr import MbgrConfig
 from tiffin.errors import TiffinError
+from tiffin.producers.mbgr.groups import unit_rows
 
 SAMPLE = 32_768
 """The most vectors that a projection or a codebook is fitted on."""
@@ -37,6 +38,8 @@ class Tokenizer:
     mean: Floats
     projection: Floats
     """(sentence width, text tokens * token width)"""
+    whitening: Floats
+    """(sentence width, width), for the unquantised text vector."""
     text_books: Floats
     """(text tokens, codes, text tokens * token width)"""
     origin: Floats
@@ -51,7 +54,12 @@ class Tokenizer:
         text_tokens, token_width = config.tokens - place_tokens, config.width // config.tokens
 
         sentences = random.permutation(content.sentences)[:SAMPLE]
-        mean, projection = _principal_axes(sentences, text_tokens * token_width, random)
+        mean, axes, variances = _principal_axes(sentences, config.width)
+        whitening = axes / np.sqrt(variances + 0.3 * variances.mean())
+        # Rotated, so that every token's slice holds a like share of the variance; scaled to a mean length of 1.
+        kept = text_tokens * token_width
+        rotation = np.linalg.qr(random.standard_normal((kept, kept), np.float32))[0]
+        projection = axes[:, :kept] @ rotation / np.sqrt(variances[:kept].sum())
         remainder = (sentences - mean) @ projection
         text_books = np.zeros((text_tokens, config.codebook_size, projection.shape[1]), np.float32)
         for token, book in enumerate(text_books):
@@ -66,7 +74,7 @@ class Tokenizer:
         for token, book in enumerate(place_books):
             cells = round(len(book) ** ((token + 2) / (place_tokens + 1)))
             book[:] = _k_means(located - origin, cells, len(book), seed)
-        return cls(mean, projection, text_books, origin, place_books)
+        return cls(mean, projection, whitening, text_books, origin, place_books)
 
     def encode(self, content: Content) -> Ints:
         """(items, tokens)"""
@@ -85,10 +93,17 @@ class Tokenizer:
                 columns.append((content.area_key // len(book) ** token % len(book) + 1) * (content.area_key > 0))
         return np.column_stack(columns)
 
+    def meanings(self, content: Content) -> Floats:
+        """(items, width) unit vectors of the texts, zero for none; of no width if the fitted catalogue had no text."""
+        vectors = np.zeros((len(content.sentences) + 1, self.whitening.shape[1] if len(self.mean) else 0), np.float32)
+        if len(content.sentences) and len(self.mean):
+            vectors[:-1] = unit_rows((content.sentences - self.mean) @ self.whitening)
+        return vectors[content.sentence]
+
     def starting_embeddings(self, seed: int) -> Floats:
         """(tokens, codes + 1, token width), in which alike texts and nearby places start alike."""
         random = np.random.default_rng(seed)
-        text_tokens, codes, text_width = self.text_books.shape
+        text_tokens, _, text_width = self.text_books.shape
         width = text_width // text_tokens
         books = [book[:, token * width : (token + 1) * width] for token, book in enumerate(self.text_books)]
         for book in self.place_books:
@@ -126,16 +141,14 @@ def codebook_figures(tokenizer: Tokenizer, content: Content, codes: Ints, model:
     }
 
 
-def _principal_axes(vectors: Floats, width: int, random: np.random.Generator) -> tuple[Floats, Floats]:
-    """A centre and a projection to unit mean length, rotated so that every slice holds a like share of variance."""
-    if not len(vectors):
-        return np.zeros(0, np.float32), np.zeros((0, width), np.float32)
-    mean = vectors.mean(axis=0)
-    variances, axes = np.linalg.eigh((vectors - mean).T @ (vectors - mean) / len(vectors))
-    kept = min(width, len(axes))
-    rotation = np.linalg.qr(random.normal(size=(width, width)))[0][:kept]
+def _principal_axes(vectors: Floats, width: int) -> tuple[Floats, Floats, Floats]:
+    """The centre, and the `width` strongest axes with their variances, padded where there are fewer."""
+    count = max(len(vectors), 1)
+    mean = vectors.sum(axis=0) / count
+    variances, axes = np.linalg.eigh((vectors - mean).T @ (vectors - mean) / count)
+    axes, variances = np.pad(axes[:, ::-1], ((0, 0), (0, width))), np.pad(variances[::-1], (0, width))
     # The floor keeps rounding noise from being blown up into structure.
-    return mean, (axes[:, -kept:] @ rotation / max(variances[-kept:].sum(), 1e-6) ** 0.5).astype(np.float32)
+    return mean, axes[:, :width], variances[:width].clip(min=1e-8)
 
 
 def _k_means(vectors: Floats, clusters: int, rows: int, seed: int) -> Floats:

@@ -26,11 +26,10 @@ def train(
     network: Network,
     items: Items,
     lessons: Lessons,
-    *,
     epochs: int,
-    judge: Callable[[Network], float] | None,
     checkpoint: Path,
     seed: int,
+    judge: Callable[[Network], float] | None = None,
 ) -> list[float]:
     """Leave in `network` the averaged weights that `judge` liked best, or without one the last.
 

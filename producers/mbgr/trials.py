@@ -12,10 +12,9 @@ from tiffin.clock import from_micros
 from tiffin.features.mbgr_candidates import gather_candidates
 from tiffin.features.mbgr_score import score_candidates
 from tiffin.features.mbgr_terms import ITEMS, Askers
-from tiffin.producers.mbgr.catalogue import Catalogue, numbers_in
+from tiffin.producers.mbgr.catalogue import numbers_in
 from tiffin.producers.mbgr.holdout import Holdout
-from tiffin.producers.mbgr.model import Model
-from tiffin.producers.mbgr.network import Items
+from tiffin.producers.mbgr.model import Encoded, Model
 from tiffin.producers.mbgr.views import all_views
 from tiffin.stores import MemorySource, to_matrix
 
@@ -36,9 +35,10 @@ class Trials:
     """The candidate that is each of the holdout's targets."""
 
     @classmethod
-    def run(cls, model: Model, items: Items, catalogue: Catalogue, holdout: Holdout, seed: int) -> Self:
+    def run(cls, model: Model, encoded: Encoded, holdout: Holdout, seed: int) -> Self:
+        catalogue = encoded.catalogue
         pieces: dict[str, list[pa.Table]] = {}
-        for view, table in all_views(model, items, catalogue, holdout.early, holdout.readers):
+        for view, table in all_views(model, encoded, holdout.early, holdout.readers):
             pieces.setdefault(view, []).append(table)
         source = MemorySource({view: pa.concat_tables(pieces[view]) for view in pieces}, from_micros(holdout.cut))
         vectors = to_matrix(pieces[ITEMS][0]["vector"])

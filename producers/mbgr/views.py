@@ -13,7 +13,7 @@ from tiffin.producers.mbgr.catalogue import Catalogue, numbers_in
 from tiffin.producers.mbgr.clicks import Clicks, equal_length_batches
 from tiffin.producers.mbgr.groups import largest, offsets_of, rank_within
 from tiffin.producers.mbgr.histories import Histories
-from tiffin.producers.mbgr.model import Model
+from tiffin.producers.mbgr.model import Encoded, Model
 from tiffin.producers.mbgr.network import ANY_BUSINESS, Items, Network
 from tiffin.stores import Ragged, searchable, to_matrix, view_table
 
@@ -22,20 +22,20 @@ USERS_AT_ONCE = 8192
 ROWS_AT_ONCE = 4096
 
 
-def all_views(model: Model, items: Items, catalogue: Catalogue, clicks: Clicks, readers: Clicks) -> Tables:
+def all_views(model: Model, encoded: Encoded, clicks: Clicks, readers: Clicks) -> Tables:
     """Items and businesses from `clicks`; rows for the users of `readers`, in pieces of bounded size."""
-    table = item_view(model, items, catalogue, clicks)
+    table = item_view(model, encoded, clicks)
     yield ITEMS, table
-    yield BUSINESSES, _business_view(model, catalogue, clicks, to_matrix(table["vector"]))
+    yield BUSINESSES, _business_view(model, encoded.catalogue, clicks, to_matrix(table["vector"]))
     for start in range(0, max(len(readers.user_id), 1), USERS_AT_ONCE):
         piece = readers.where((readers.user >= start) & (readers.user < start + USERS_AT_ONCE))
-        yield from _user_views(model, items, catalogue, piece)
+        yield from _user_views(model, encoded, piece)
 
 
 @torch.no_grad()
-def item_view(model: Model, items: Items, catalogue: Catalogue, clicks: Clicks) -> pa.Table:
+def item_view(model: Model, encoded: Encoded, clicks: Clicks) -> pa.Table:
     """A closed item keeps its features, since old rows still name it, but is on offer in no business."""
-    network, count = model.network, len(catalogue)
+    network, catalogue, items, count = model.network, encoded.catalogue, encoded.items, len(encoded.catalogue)
     bid = network.encode(network.embed(items), model.business_numbers(catalogue.business))
     last_click = largest(clicks.item, clicks.time, count)
     age = (last_click[clicks.item] - clicks.time) / DAY
@@ -46,6 +46,7 @@ def item_view(model: Model, items: Items, catalogue: Catalogue, clicks: Clicks) 
         semantic_id=Ragged(items.codes.cpu().numpy().ravel(), np.arange(count + 1) * items.codes.shape[1]),
         bid=_steady(bid),
         vector=network.item_vectors(items).cpu().numpy(),
+        **({"meaning": encoded.meaning} if encoded.meaning.shape[1] else {}),
         businesses=Ragged(
             catalogue.businesses[catalogue.offer_business[on_offer]], offsets_of(catalogue.offer_item[on_offer], count)
         ),
@@ -75,20 +76,21 @@ def user_states(network: Network, items: Items, clicks: Clicks, business: torch.
     return states
 
 
-def _user_views(model: Model, items: Items, catalogue: Catalogue, clicks: Clicks) -> Tables:
+def _user_views(model: Model, encoded: Encoded, clicks: Clicks) -> Tables:
+    catalogue = encoded.catalogue
     users, businesses = len(clicks.user_id), len(catalogue.businesses)
     numbers = model.business_numbers(catalogue.businesses)
-    states = user_states(model.network, items, clicks, numbers)
+    states = user_states(model.network, encoded.items, clicks, numbers)
     histories = Histories.of(clicks, catalogue)
     yield (
         USERS,
         view_table(
             user_id=clicks.user_id,
             vector=_user_vectors(model, states, np.arange(users), numbers.new_full((users,), ANY_BUSINESS)),
-            last_click=clicks.last_time,
             activity=_activity(clicks, clicks.user, users),
             **histories.repeats(catalogue),
             **histories.groups(catalogue),
+            **histories.tastes(encoded.meaning),
             **histories.places(catalogue),
         ),
     )

@@ -16,20 +16,20 @@ class MbgrConfig(Section):
     ldr: bool = True
 
     quantiser: Literal["product", "residual"] = "product"
-    tokens: PositiveInt = 6
+    tokens: PositiveInt = 4
     place_tokens: NonNegativeInt = 2
     codebook_size: Annotated[int, Field(ge=2, le=65_536)] = 256
 
     backbone: Literal["hstu", "transformer"] = "hstu"
-    width: PositiveInt = 96
+    width: PositiveInt = 64
     layers: PositiveInt = 2
     heads: PositiveInt = 2
     experts: PositiveInt = 8
     length: Annotated[int, Field(ge=2)] = 50
-    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.3
+    dropout: Annotated[float, Field(ge=0, lt=1)] = 0.4
     residual_clicks: PositiveInt = 3
 
-    temperature: PositiveFloat = 0.07
+    temperature: PositiveFloat = 0.1
     decay_per_day: NonNegativeFloat | None = None
     business_weights: dict[str, PositiveFloat] = {}  # noqa: RUF012
     reconstruction: NonNegativeFloat = 0.05

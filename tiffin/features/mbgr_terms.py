@@ -24,14 +24,14 @@ REACHES_KM = (0.2, 1.5)
 EARTH_RADIUS_KM = 6371.0
 
 TERMS = {
-    "dense": ("dense",),
+    "dense": ("dense", "taste"),
     "repeat": ("seen", "repeats", *(f"repeats_{days}d" for days in REPEAT_HALF_LIVES), "gap", "span", "since"),
     "neighbour": ("follows", "co_clicked"),
     "group": tuple(f"same_{group}" for group in GROUPS),
     "place": ("nearest", *(f"within_{reach}km" for reach in REACHES_KM)),
     "trend": tuple(f"popular_{days}d" for days in POPULAR_HALF_LIVES),
     "item": ("item_clicks", "item_users"),
-    "user": ("user_clicks", "user_items", "idle"),
+    "user": ("user_clicks", "user_items"),
     "user_business": ("business_clicks", "business_items", "business_recent"),
     "business": ("business_size", "business_repeats"),
 }
@@ -82,24 +82,19 @@ def compute_terms(askers: Askers, query: Ints, items: Found) -> Floats:
     user, item_key = askers.user, items.take("item_key")
     user_row = user.index[query]
     group_keys = np.stack([items.take(f"{group}_key") for group in GROUPS], axis=1)
-    idle = np.where(user.missing, 0, _days(askers.data_until - user.take("last_click")))
-    age = _days(askers.data_until[query] - items.take("last_click"))
-    context = [user.take("activity"), np.log1p(idle), askers.user_business.take("activity")]
+    age = ((askers.data_until[query] - items.take("last_click")).clip(min=0) / DAY).astype(np.float32)
     blocks = [
         _dense(askers, query, items),
+        _taste(user, query, items),
         _listed(user, "seen", user_row, item_key, len(TERMS["repeat"])),
         _listed(askers.user_business, "near", askers.user_business.index[query], item_key, len(TERMS["neighbour"])),
         _listed(user, "group", user_row[:, None], group_keys, 1)[..., 0],
         _places(user, query, items),
         soft_log(items.take("trend") * np.exp2(-age[:, None] / np.array(POPULAR_HALF_LIVES, np.float32))),
         items.take("activity"),
-        np.column_stack([*context, askers.business.take("activity")])[query],
+        np.column_stack([row.take("activity") for row in (user, askers.user_business, askers.business)])[query],
     ]
     return np.column_stack(blocks)
-
-
-def _days(micros: Times) -> Floats:
-    return (micros.clip(min=0) / DAY).astype(np.float32)
 
 
 def _dense(askers: Askers, query: Ints, items: Found) -> Floats:
@@ -107,6 +102,13 @@ def _dense(askers: Askers, query: Ints, items: Found) -> Floats:
     vectors = askers.vectors()
     usual = np.einsum("qw,qw->q", vectors, askers.business.take("centre"))
     return np.einsum("cw,cw->c", vectors[query], items.take("vector")) - usual[query]
+
+
+def _taste(user: Found, query: Ints, items: Found) -> Floats:
+    """How alike the item's text is to those of the user's latest items. Tokens are too coarse to tell brands apart."""
+    if "taste" not in user.columns:
+        return np.zeros(len(query), np.float32)
+    return np.einsum("cw,cw->c", user.take("taste")[query], items.take("meaning"))
 
 
 def _listed(found: Found, name: str, rows: Ints, keys: Ints, width: int) -> Floats:

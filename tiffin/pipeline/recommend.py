@@ -38,10 +38,9 @@ def recommend(
 ) -> Recommended:
     """Write `user_id`, `business`, `item_id`, `rank`, `score` and `fallback`, in the order of the queries."""
     chosen = workspace.space(space)
-    retriever = Retriever(chosen, OnlineSource(workspace, chosen), VectorIndex(workspace, chosen))
     tally: Counter[str] = Counter()
 
-    def answer() -> Iterator[pa.Table]:
+    def answer(retriever: Retriever) -> Iterator[pa.Table]:
         for _, asked in read_rows(workspace, queries, required=["user_id"]):
             found = retriever.recommend(asked, k, within_km=within_km, same_area=same_area)
             best = found["rank"].to_numpy() == 1
@@ -54,8 +53,8 @@ def recommend(
                 }
             )
 
-    with stage("Recommending"):
-        rows = write_rows(out, answer())
+    with stage("Recommending"), VectorIndex(workspace, chosen) as index:
+        rows = write_rows(out, answer(Retriever(chosen, OnlineSource(workspace, chosen), index)))
     if unanswered := int(tally["queries"] - tally["answered"]):
         say(f"{unanswered} of {tally['queries']} queries have no answer: their business has no open item within reach.")
     return Recommended(chosen.name, tally["queries"], rows, int(tally["fallbacks"]), unanswered)
