@@ -1,9 +1,7 @@
 project: tiffin
 # The class behind `local`. Under that name, Feast records the database's absolute path, and a moved workspace breaks.
 provider: feast.infra.passthrough_provider.PassthroughProvider
-registry:
-  path: data/registry.db
-  serve_features_while_materializing: true
+registry: data/registry.db
 entity_key_serialization_version: 3
 offline_store:
   type: tiffin.stores.feast_offline.AsOfOfflineStore

@@ -99,3 +99,4 @@ def test_a_type_that_is_not_covered_goes_to_feasts_own_engine(store):
     add_view(store, "v", "relative.parquet", table, {"shop": String}, {"opened": UnixTimestamp})
     store.materialize(day(0), day(2))
     assert store.get_online_features(["v:opened"], [{"shop": "a"}]).to_dict()["opened"] == [day(-5)]
+    assert store.get_feature_view("v").most_recent_end_time == day(2)

@@ -51,9 +51,11 @@ def test_materializing_an_old_window_changes_nothing_online(any_shop):
         any_shop.publish(day(number), items=scores(a=number, b=number, **({"gone": 1} if number == 1 else {})))
     with HotUpdates(*any_shop) as hot:
         hot.push("items", scores(b=9))
+    registry = (any_shop.workspace.feature_repo / "data" / "registry.db").read_bytes()
     for end in (day(1.5), day(3)):
         FeatureStore(str(any_shop.workspace.feature_repo)).materialize(day(0), end)
         assert stock_values(any_shop, "items", item_id=["a", "b", "gone"]) == [2, 9, None]
+    assert (any_shop.workspace.feature_repo / "data" / "registry.db").read_bytes() == registry
 
 
 def test_an_end_date_in_2099_stalls_nothing(shop):

@@ -65,6 +65,8 @@ class ViewCache:
             self._follow()
             chosen = rows_of(self._newest, keys, _ABSENT)
             versions, found = self._versions.filled, self._found
+            if times.min(initial=NEVER) >= self._last_stamp and times.max(initial=0) < self._first_expiry:
+                return Found(found.columns, found.lists, versions["row"][chosen])
         while (early := versions["stamp"][chosen] > times).any():
             chosen[early] = versions["previous"][chosen[early]]
         chosen = np.where(versions["expires"][chosen] <= times, versions["snapshot"][chosen], chosen)
@@ -90,6 +92,7 @@ class ViewCache:
         self._newest: dict[Hashable, int] = {}
         ends = [(-NEVER, NEVER, -1, end, end) for end in (_ABSENT, _UNKNOWN)]
         self._versions = _Growing(np.array(ends, _VERSION))
+        self._last_stamp, self._first_expiry = -NEVER, NEVER
         self._arrays: dict[Any, _Growing] = {}
         self._append(self._history.snapshot_state(parts), chained=False)
         self._append(self._history.hot_state(parts), chained=False)
@@ -113,6 +116,8 @@ class ViewCache:
             versions["previous"] = _UNKNOWN
             self._newest.update(zip(names, numbers.tolist(), strict=True))
         self._versions.extend(versions)
+        self._last_stamp = int(versions["stamp"].max(initial=self._last_stamp))
+        self._first_expiry = int(versions["expires"].min(initial=self._first_expiry))
         self._hold(rows.present())
 
     def _chain(self, names: list[Hashable], numbers: Ints) -> list[int]:

@@ -37,7 +37,17 @@ class BulkEngineConfig(FeastConfigBaseModel):
 class BulkEngine(LocalComputeEngine):
     """Covers plain views on local Parquet, into SQLite or Redis. All else goes to Feast's local engine."""
 
+    # These leave it to the engine to record a run in the registry. Once a view has a record, Feast refuses to read it
+    # online during every later run, and after one that was killed. Tiffin's views need none, and so get none.
+    supports_batch = applies_materialization = True
+
     def _materialize_one(self, registry: Any, task: MaterializationTask, **kwargs: Any) -> LocalMaterializationJob:
+        job = self._load(registry, task)
+        if job.status() == MaterializationJobStatus.SUCCEEDED and SPACE_TAG not in task.feature_view.tags:
+            registry.apply_materialization(task.feature_view, task.project, task.start_time, task.end_time)
+        return job
+
+    def _load(self, registry: Any, task: MaterializationTask) -> LocalMaterializationJob:
         view = task.feature_view
         if _is_plain(task) and (store := bulk_store(self.repo_config)):
             with closing(store), view_files(view, self.repo_config) as files:
@@ -45,7 +55,7 @@ class BulkEngine(LocalComputeEngine):
                     name = compute_versioned_name(view, self.repo_config.registry.enable_online_feature_view_versioning)
                     store.write(name, _batches(task, files))
                     return LocalMaterializationJob(job_id=name, status=MaterializationJobStatus.SUCCEEDED)
-        return super()._materialize_one(registry, task, **kwargs)
+        return super()._materialize_one(registry, task)
 
 
 def bulk_store(config: RepoConfig, timeout: float = WRITE_TIMEOUT) -> BulkStore | None:
