@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from tiffin.errors import TiffinError
@@ -84,11 +85,15 @@ def plain_name(header: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", header).casefold()))
 
 
+@cache
+def _key(header: str) -> str:
+    return plain_name(header).replace("_", "")
+
+
 def _places(header: Sequence[str], name: str) -> list[int]:
     """Where `name` stands in the header: as written, or else in any case and spacing."""
-    key = plain_name(name).replace("_", "")
     exact = [place for place, cell in enumerate(header) if cell == name]
-    return exact or [place for place, cell in enumerate(header) if key and plain_name(cell).replace("_", "") == key]
+    return exact or [place for place, cell in enumerate(header) if _key(name) and _key(cell) == _key(name)]
 
 
 def propose(layout: Layout, header: Sequence[str], given: Mapping[str, str]) -> dict[str, str]:

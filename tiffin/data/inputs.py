@@ -147,8 +147,9 @@ def _create_events(stager: Stager, logs: dict[str, Staged], has: frozenset[str])
 
     def rows(table: Staged) -> str:
         columns = typed_columns((*KEYS, *REQUEST, "event_type", "clicked", "converted", "amount"), table.columns)
+        row = f"rowid * {len(LOGS)} + {LOGS.index(table.section)} as id"
         user = f"case when user_id not in ({anonymous}) then user_id end"
-        return f"(select * replace ({user} as user_id) from (select {columns} from {table.name}))"
+        return f"(select * replace ({user} as user_id) from (select {row}, {columns} from {table.name}))"
 
     if not _is_attributed(logs):
         converted = (
@@ -156,7 +157,7 @@ def _create_events(stager: Stager, logs: dict[str, Staged], has: frozenset[str])
         )
         stager.db.execute(f"""
             create view events as
-            select * exclude (event_type) replace (coalesce(clicked, true) as clicked, {converted} as converted),
+            select * exclude (id, event_type) replace (coalesce(clicked, true) as clicked, {converted} as converted),
                    null::timestamptz as clicked_at, null::timestamptz as settled_at
             from {rows(logs["events"])}
         """)
