@@ -31,7 +31,8 @@ class Crowds:
             select user_id, item_id, epoch_us(timestamp) as time, coalesce(clicks.area_id, items.area_id) as area_id,
                    daypart, day_type, {_band("amount" if "amount" in past.has else "price")} as spend,
                    coalesce(category, clicks.business) as taste, coalesce(name, category) as favourite {columns}
-            from clicks join items using (item_id) left join users using (user_id);
+            from clicks left join users using (user_id)
+                 join (select item_id, name, category, area_id, price from items) items using (item_id);
 
             create or replace temp view cce_store_clicks as {self._recent("item_id")};
             create or replace temp view cce_area_clicks as {self._recent("area_id")};

@@ -73,7 +73,8 @@ def plan_stores(job: Job, prompts: Prompts, previous: pa.Table | None) -> Plan:
     until, clicks, news = (table[name].to_numpy() for name in ("described_until", "clicks", "news"))
 
     changed = catalogue != table["catalogue"].to_numpy()
-    due = np.flatnonzero(changed | (until == OUTLINED) | (news >= np.maximum(1, job.config.cce.renewal * clicks)))
+    renewed = news >= np.maximum(job.config.cce.min_group, job.config.cce.renewal * clicks)
+    due = np.flatnonzero(changed | renewed | (until == OUTLINED))
     described = np.zeros(len(stores), bool)
     described[due[np.argsort(-clicks[due], kind="stable")[: job.config.cce.max_stores]]] = True
     encoded = described | changed

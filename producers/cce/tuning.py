@@ -43,10 +43,10 @@ def fine_tune(job: Job, prompts: Prompts, frozen: LanguageModel) -> dict[str, An
     drawn = prompts.crowds.samples(count=most // len(labels) + 2, seed=job.seed)
     rng = np.random.default_rng(job.seed)
     held_out = set(rng.choice(list(labels), max(1, round(HELD_OUT * len(labels))), replace=False).tolist())
-    texts: dict[bool, list[tuple[str, str]]] = {False: [], True: []}
+    texts: dict[bool, list[tuple[str, str, str]]] = {False: [], True: []}
     for key in rng.permutation(list(drawn)).tolist():
         area = key.split(" ", 1)[1]
-        texts[area in held_out].append((prompts.area(drawn[key]) + CUE, prompts.label(labels[area])))
+        texts[area in held_out].append((area, prompts.area(drawn[key]) + CUE, prompts.label(labels[area])))
     training = _within(texts[False][:most], config.tuning_tokens, frozen)
     checking = _within(texts[True][:most], max(HELD_OUT * config.tuning_tokens, 1000), frozen)
     if not (training and checking):
@@ -71,8 +71,8 @@ def fine_tune(job: Job, prompts: Prompts, frozen: LanguageModel) -> dict[str, An
         "reason": f"the held-out areas' loss {'fell' if helps else 'did not fall'}",
         "frozen_loss": frozen_loss,
         "tuned_loss": tuned_loss if np.isfinite(tuned_loss) else None,
-        "training_areas": len(labels) - len(held_out),
-        "held_out_areas": len(held_out),
+        "training_areas": len({area for area, _, _ in texts[False][: len(training)]}),
+        "held_out_areas": len({area for area, _, _ in texts[True][: len(checking)]}),
         "samples": len(training),
         "tuning_tokens": sum(len(question + answer) for question, answer in training),
     }
@@ -86,9 +86,10 @@ def answer_loss(model: Any, samples: list[Sample]) -> Tensor:
     return model(input_ids=tokens.to(model.device), labels=labels.to(model.device), use_cache=False).loss
 
 
-def _within(texts: list[tuple[str, str]], budget: float, model: LanguageModel) -> list[Sample]:
-    head, questions = model.tokenize(PREFIX, [question for question, _ in texts])
-    _, answers = model.tokenize(PREFIX, [answer for _, answer in texts])
+def _within(texts: list[tuple[str, str, str]], budget: float, model: LanguageModel) -> list[Sample]:
+    """The first of the (area, question, answer) triples that fit the budget."""
+    head, questions = model.tokenize(PREFIX, [question for _, question, _ in texts])
+    _, answers = model.tokenize(PREFIX, [answer for _, _, answer in texts])
     samples = [Sample(head + question, answer) for question, answer in zip(questions, answers, strict=True)]
     spent = np.cumsum([len(question + answer) for question, answer in samples])
     return samples[: np.searchsorted(spent, budget, side="right")]

@@ -87,7 +87,8 @@ class Knowledge:
         trades = (self._trade[coarser].get(context.values(LEVELS[coarser])) for coarser in levels)
         trade = next(filter(None, trades), Trade([], [], [], None))
         # A category that doubles from nothing says less about the moment than a common one that grows by a third.
-        rising = [slot for slot in np.argsort(-lifts * self._commonness, kind="stable")[:3] if lifts[slot] > NOTABLE]
+        gains = (lifts * self._commonness)[:-1]
+        rising = [slot for slot in np.argsort(-gains, kind="stable")[:3] if lifts[slot] > NOTABLE]
         text = sentences(
             listing("More", (self._words[slot] for slot in rising)),
             listing("Prices", [self._dearness(trade.price)]),

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from tiffin.arrays import Floats
-from tiffin.producers.device import best_device, best_dtype
+from tiffin.producers.device import best_device, best_dtype, prepacked
 from tiffin.producers.text.cache import cached_vectors
 from tiffin.producers.text.checkpoints import Checkpoint, loading, locate
 from tiffin.producers.text.forward import MAX_TOKENS, can_pack, packed_means, plain_means
@@ -99,7 +99,7 @@ def with_lora(model: Any, rank: int) -> Any:
 @lru_cache(maxsize=2)
 def _backbone(model: LanguageModel) -> Any:
     """Two stay loaded: CCE's tuned model and DCE's."""
-    return model.load().base_model
+    return prepacked(model.load().base_model)
 
 
 @lru_cache(maxsize=2)

@@ -10,7 +10,7 @@ import torch
 
 from tiffin.arrays import Floats
 from tiffin.config.language import ModelsConfig
-from tiffin.producers.device import best_device, best_dtype
+from tiffin.producers.device import best_device, best_dtype, prepacked
 from tiffin.producers.text.cache import cached_vectors
 from tiffin.producers.text.checkpoints import Checkpoint, loading, locate
 
@@ -28,7 +28,8 @@ def embed_sentences(texts: Sequence[str], models: ModelsConfig, cache: Path, fol
     def encode(missing: list[str]) -> Floats:
         model = _load(checkpoint, dtype)
         readable = _spell_unknown(missing, model.tokenizer)
-        vectors = model.encode(readable, batch_size=64, convert_to_tensor=True, show_progress_bar=False)
+        size = 16 if model.device.type == "cpu" else 128  # A CPU loses more to padding than it gains from a batch.
+        vectors = model.encode(readable, batch_size=size, convert_to_tensor=True, show_progress_bar=False)
         return torch.nn.functional.normalize(vectors.float(), dim=-1).cpu().numpy()
 
     return cached_vectors(texts, ["sentence", checkpoint.revision, str(dtype)], encode, cache)
@@ -50,10 +51,11 @@ def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
     from sentence_transformers import SentenceTransformer
 
     with loading(checkpoint):
-        return SentenceTransformer(
+        model = SentenceTransformer(
             str(checkpoint.folder),
             device=str(best_device()),
             local_files_only=True,
             trust_remote_code=False,
             model_kwargs={"dtype": dtype, "use_safetensors": True},
         )
+    return prepacked(model)

@@ -125,6 +125,7 @@ def test_a_store_encoded_between_snapshots_gets_the_snapshots_row(made):
 def test_prompts_hold_no_user_ids_and_no_traits_of_small_groups(city, models, make_workspace, tmp_path):
     tables = city_tables(city)
     tables["users"] = tables["users"].assign(email=tables["users"].user_id + "@example.org", income=range(150))
+    tables["items"] = tables["items"].assign(chain="no")
     job = job_for(make_workspace(**tables), models, tmp_path)
     prompts = Prompts(job.past, job.config.cce)
     labels = map(prompts.label, prompts.crowds.labels().values())

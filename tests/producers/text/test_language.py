@@ -103,5 +103,5 @@ def test_sentences_have_unit_vectors_whatever_their_batch(city, models, tmp_path
 
 
 def test_a_model_that_is_no_causal_one_is_refused(models, tmp_path):
-    with pytest.raises(TiffinError, match="sentence.* could not be loaded"):
+    with pytest.raises(TiffinError, match=r"sentence.* could not be loaded"):
         LanguageModel.of(models["sentence"], "float32", tmp_path).embed(PREFIX, ["a"], tmp_path)
