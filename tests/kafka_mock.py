@@ -8,6 +8,7 @@ import uuid
 from contextlib import contextmanager
 from itertools import chain
 
+from kafka import TopicPartition
 from kafka.coordinator.assignors.range import RangePartitionAssignor
 
 from tiffin.streaming.clients import open_consumer
@@ -62,6 +63,21 @@ class PatientAssignor(RangePartitionAssignor):
         return super().assign(*arguments)
 
 
+def patient(workspace):
+    """The workspace, set up in memory for a group of several consumers. An assignor cannot be written in TOML."""
+    kafka = workspace.config.kafka
+    client = kafka.client | {"partition_assignment_strategy": [PatientAssignor]}
+    workspace.config = workspace.config.model_copy(update={"kafka": kafka.model_copy(update={"client": client})})
+    return workspace
+
+
+def committed(config):
+    """How many messages the group has committed."""
+    with open_consumer(config) as consumer:
+        partitions = eventually(lambda: consumer.partitions_for_topic(config.topic))
+        return sum(consumer.committed(TopicPartition(config.topic, number)) or 0 for number in partitions)
+
+
 def read_topic(config, topic, count):
     """The first `count` records of a topic, by partition and offset."""
     consumer = open_consumer(config.model_copy(update={"topic": topic, "group": None}))
@@ -76,7 +92,7 @@ def read_topic(config, topic, count):
     return sorted(records, key=lambda record: (record.partition, record.offset))
 
 
-def eventually(condition, seconds=90):
+def eventually(condition, seconds=60):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -11,15 +11,14 @@ from threading import Event
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from kafka import TopicPartition
 
-from tests.kafka_mock import eventually, kafka_settings, mock_cluster, read_topic
+from tests.kafka_mock import committed, eventually, kafka_settings, mock_cluster, read_topic
 from tiffin import clock
 from tiffin.config.live import KafkaConfig
 from tiffin.errors import TiffinError
 from tiffin.stores import Unreachable
 from tiffin.streaming import ContextMessage, ItemMessage, Publisher
-from tiffin.streaming.clients import open_consumer, open_producer
+from tiffin.streaming.clients import open_producer
 from tiffin.streaming.consumer import Consumer
 from tiffin.streaming.messages import MAX_BYTES
 from tiffin.streaming.metrics import StreamMetrics
@@ -61,12 +60,6 @@ def consuming(config, notebook):
 def send_items(config, *item_ids):
     with Publisher(config) as publisher:
         publisher.send(ItemMessage(item_id=item_id, closed=True) for item_id in item_ids)
-
-
-def committed(config):
-    with open_consumer(config) as consumer:
-        partitions = eventually(lambda: consumer.partitions_for_topic(config.topic))
-        return sum(consumer.committed(TopicPartition(config.topic, number)) or 0 for number in partitions)
 
 
 @pytest.fixture
