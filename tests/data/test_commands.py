@@ -4,10 +4,12 @@ import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 from tiffin.cli import app
+from tiffin.data import ingest
 from tiffin.errors import TiffinError
 from tiffin.pipeline.check import check
 from tiffin.pipeline.init import init
@@ -98,3 +100,17 @@ def test_check_warns_of_what_looks_wrong(typed):
 def test_check_says_why_a_degenerate_log_cannot_be_learned_from(typed, rows, warning):
     [said] = check(typed("\n".join(["user_id,item_id,timestamp,clicked", *rows]))).warnings
     assert warning in said
+
+
+def test_other_tables_are_joined_on_the_column_that_the_events_use(typed):
+    events = "uid,product_id,ts,did_click\nu,a,2026-03-02,0\n"
+    found = check(typed(events, "id,store_id,product_id\n1,s,a\n"))
+    assert (found.columns["items"], found.missing_items) == ({"item_id": "product_id"}, 0)
+    assert found.warnings == ["Every row counts as a click. If did_click says which are, set events.columns.clicked."]
+
+
+def test_one_user_with_a_million_events_is_read(make_workspace):
+    times = pd.date_range("2026-03-02", periods=1_000_000, freq="s", tz="UTC")
+    events = pd.DataFrame({"user_id": 1, "item_id": 1, "timestamp": times})
+    log = ingest(make_workspace(events, events[["item_id"]].head(1)))
+    assert log.before(log.end).db.sql("select count(*), count(distinct user_id) from clicks").fetchall() == [(10**6, 1)]

@@ -89,3 +89,11 @@ def test_a_failed_reading_leaves_the_last_log_in_place(typed):
     log = open_log(workspace)
     assert log.fingerprint == before.fingerprint
     assert len(log.before(log.end).db.sql("from events")) == 2
+
+
+def test_a_fault_far_down_a_later_file_names_that_file_and_line(ask, tmp_path):
+    rows = [f"u,a,{1772400000 + n}" for n in range(130_000)]
+    for name, last in {"1.csv": "u,a,2026-03-02", "2.csv": "u,a,soon"}.items():
+        (tmp_path / name).write_text("\n".join(["user_id,item_id,timestamp", *rows, last]))
+    with pytest.raises(TiffinError, match=r"2\.csv, line 130002: timestamp"):
+        ask("from events", tmp_path / "*.csv")

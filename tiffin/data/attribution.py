@@ -58,10 +58,11 @@ def _join(later: str, earlier: str, window: str) -> str:
         # Few impressions are ever clicked, and the semi join spares the sort all the rest.
         near = f"from ({earlier}) where hash({key}, item_id) in (select hash({key}, item_id) from ({later}))"
         # Among rows of one instant the choice goes by their values, not by their order in the file.
+        chosen = f"arg_min(id, (hash({CONTEXT}, clicked), id))"
         return f"""
             select a.id, b.id as target
             from (select id, {columns} from ({later})) as a
-            asof join (select arg_min(id, hash({CONTEXT}, clicked)) as id, {columns} from ({near}) group by all) as b
+            asof join (select {chosen} as id, {columns} from ({near}) group by all) as b
             on a.key = b.key and a.item_id = b.item_id and a.shared_by = b.shared_by and a.timestamp >= b.timestamp
             where a.timestamp <= b.timestamp + {window}"""
 

@@ -29,7 +29,7 @@ COLUMNS: dict[str, tuple[Kind, str]] = {
     "request_id": ("id", "req_id impression_id pv_id page_view_id search_id"),
     "event_id": ("id", "message_id"),
     "event_type": ("text", "event_name event action action_type behavior_type behavior behaviour type"),
-    "clicked": ("label", "is_click is_clicked click clk"),
+    "clicked": ("label", "is_click is_clicked was_clicked has_click click_flag click is_clk clk label"),
     "converted": ("label", "is_converted is_conversion conversion is_order is_ordered ordered purchased is_buy is_pay"),
     "amount": ("number", "order_amount order_value pay_amount gmv revenue"),
     "business": ("text", "business_line business_type biz biz_line biz_type vertical"),
@@ -105,7 +105,7 @@ def propose(layout: Layout, header: Sequence[str], given: Mapping[str, str]) -> 
     for name in layout.names:
         if name in given or _places(header, name):
             continue
-        aliases = COLUMNS[name][1].split() + (["id"] if layout.attributes and name in layout.required else [])
+        aliases = (["id"] if layout.attributes and name in layout.required else []) + COLUMNS[name][1].split()
         free = (place for alias in aliases for place in _places(header, alias) if place not in taken)
         if (place := next(free, None)) is not None:
             mapping[name] = header[place].strip()

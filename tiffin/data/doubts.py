@@ -41,6 +41,10 @@ def _about_names(inputs: Inputs) -> Iterator[str]:
         totals = db.sql(f"select {key} from {table} where list_contains({literals(TOTALS)}, lower({key}))").fetchall()
         for (total,) in totals:
             yield f'The {table} table has the ID "{total}". If that is a row of totals, remove it.'
+    if "impressions" not in inputs.has:
+        for name in inputs.tables["events"].extras:
+            if "click" in name or "clk" in name:
+                yield f"Every row counts as a click. If {name} says which are, set events.columns.clicked."
     spellings: dict[str, list[str]] = {}
     for (name,) in db.sql("select business from pairs union select business from items order by 1").fetchall():
         spellings.setdefault(plain_name(name or ""), []).append(name)

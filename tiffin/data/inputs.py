@@ -162,6 +162,8 @@ def _create_events(stager: Stager, logs: dict[str, Staged], has: frozenset[str])
             from {rows(logs["events"])}
         """)
         return
+    if "converted" in logs["events"].columns:
+        stager.notes.append("The events' converted column is not used: with joined tables, conversions are orders.")
     kinds = {"events": "'impression'" if "impressions" in has else "'click'", "clicks": "'click'", "orders": "'order'"}
     if "event_type" in logs["events"].columns:
         cases = (

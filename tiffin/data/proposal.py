@@ -7,7 +7,7 @@ import holidays
 import pytz
 
 from tiffin.config.inputs import EventTypes, InputConfig
-from tiffin.data.columns import LAYOUTS, match, propose
+from tiffin.data.columns import LAYOUTS, available, match, propose
 from tiffin.data.inputs import configured_tables
 from tiffin.data.sources import Source
 from tiffin.data.staging import Stager, open_sources, staging
@@ -22,11 +22,16 @@ def country_of(zone: str) -> str | None:
 def propose_settings(root: Path, config: InputConfig, scratch: Path) -> dict[str, Any]:
     """Each table's section with its column mapping, and `event_types`. Refuses a table that lacks a column."""
     settings: dict[str, Any] = {}
+    keys: dict[str, str] = {}
     with staging(config, scratch) as stager:
         for name, table in configured_tables(config).items():
             layout = LAYOUTS[name]
             sources = open_sources(root, table, layout, stager.scratch)
-            columns = propose(layout, sources[0].header, table.columns)
+            # A table with both `store_id` and `product_id` means the one that the events do.
+            shared = available(sources[0].header, {key: keys[key] for key in layout.required if key in keys})
+            columns = propose(layout, sources[0].header, shared | table.columns)
+            if name == "events":
+                keys = {key: columns[key] for key in ("user_id", "item_id") if key in columns}
             found = {source: match(layout, source.header, columns, str(source.path)) for source in sources}
             first = found[sources[0]]
             if "event_type" in first:

@@ -135,14 +135,17 @@ class Source:
             f"escape = '\"', new_line = '\\n', max_line_size = {MAX_LINE_BYTES}, store_rejects = true"
         )
 
-    def malformed(self, db: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str]]:
+    def malformed(self, db: duckdb.DuckDBPyConnection, limit: int | None) -> list[tuple[str, str, str]]:
         """Place, cause and text of each CSV line that the last `open` query could not split into columns."""
         if self.format != "csv":
             return []
-        rejects = db.sql("""
+        rejects = db.execute(
+            """
             select line_byte_position, any_value(error_type::varchar), any_value(csv_line) from reject_errors
-            where not regexp_full_match(csv_line, '[\\s,;|]*') group by all order by 1
-        """).fetchall()
+            where not regexp_full_match(csv_line, '[\\s,;|]*') group by all order by 1 limit ?
+        """,
+            [limit],
+        ).fetchall()
         db.execute("drop table reject_errors; drop table reject_scans")
         causes = {
             "UNQUOTED VALUE": "a quoted field is not closed, or goes on after its closing quote",

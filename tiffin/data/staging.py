@@ -14,6 +14,7 @@ from tiffin.data.columns import Layout, is_header, match, plain_name
 from tiffin.data.conversion import Conversion
 from tiffin.data.faults import BLANK
 from tiffin.data.sources import Source, list_files
+from tiffin.data.spelling import SAMPLE_ROWS
 from tiffin.data.sql import connect, literals
 from tiffin.errors import TiffinError
 
@@ -53,6 +54,7 @@ class Stager:
     def __init__(self, config: InputConfig, scratch: Path, erased: frozenset[str]) -> None:
         self.config, self.scratch, self._erasing = config, scratch, bool(erased)
         self.set_aside: list[tuple[str, str, str, str | None]] = []
+        self._limit = 1 if config.bad_rows == "stop" else None
         self.notes: list[str] = []
         self.advice = 'To go on without unusable rows, set bad_rows = "set_aside" in tiffin.toml.'
         self.db = connect(scratch)
@@ -79,11 +81,15 @@ class Stager:
             into = f"insert into {staged.name}" if staged.starts else f"create table {staged.name} as"
             staged.starts.append(total)
             with source.reading():
-                total += self.db.execute(f"{into} {conversion.query(self.db)}").fetchall()[0][0]
-            for place, cause, text in source.malformed(self.db):
+                query = conversion.query(self.db)
+                doomed = source is sources[0] and self._fails_early(query)
+                total += self.db.execute(f"{into} {query} {f'limit {SAMPLE_ROWS}' * doomed}").fetchall()[0][0]
+            for place, cause, text in source.malformed(self.db, self._limit):
                 staged.rows += 1
                 # Nothing says whose row this is, and it may be an erased user's.
                 self._refuse(source, place, cause, None if self._erasing else text)
+            if doomed:
+                break
 
         staged.rows += total - self._delete(staged, f"fault = '{BLANK}'")
         if self._erasing and "user_id" in staged.columns:
@@ -92,12 +98,16 @@ class Stager:
         self.db.execute(f"alter table {staged.name} drop fault; alter table {staged.name} drop text")
         return staged
 
+    def _fails_early(self, query: str) -> bool:
+        """Whether the first rows already stop the reading. A wrong setting should not take a long file to show."""
+        faults = f"from ({query} limit {SAMPLE_ROWS}) where fault <> '{BLANK}' limit 1"
+        return self.config.bad_rows == "stop" and not self._erasing and bool(self.db.sql(faults).fetchall())
+
     def reject(self, staged: Staged, cause: str, clause: str, text: str | None = None) -> None:
         """Take out the rows that a `where` or `qualify` clause picks. `cause` and `text`, the row shown, are SQL."""
         text = text or f"to_json(struct_pack({', '.join(staged.columns)}))::varchar"
         faults = f"select rowid, {cause}, {text} from {staged.name} {clause}"
-        limit = "limit 1" if self.config.bad_rows == "stop" else ""
-        rows = self.db.sql(f"from ({faults}) order by 1 {limit}").fetchall()
+        rows = self.db.execute(f"from ({faults}) order by 1 limit ?", [self._limit]).fetchall()
         for number, group in itertools.groupby(rows, lambda row: bisect.bisect_right(staged.starts, row[0]) - 1):
             source, unusable = staged.sources[number], list(group)
             places = source.places([rowid - staged.starts[number] for rowid, _, _ in unusable])
