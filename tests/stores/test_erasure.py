@@ -36,6 +36,9 @@ def test_an_erased_user_is_gone_from_every_space_and_stays_gone(any_shop):
             pairs = view_table(user_id=["annabel", "annabel"], business=["bar", "food"], clicks=[number, 2])
             shop.publish(day(number), users=users(number), pairs=pairs, items=scores(a=1))
             activate(*shop)
+    unfinished = any_shop.with_space("s3")
+    unfinished.publish(day(1), users=users(1))
+    unfinished.space.path.unlink()
     serving = OnlineSource(*any_shop)
     assert erase(any_shop.workspace, "annabel").feature_rows == 10
     assert traces(any_shop.workspace) == []

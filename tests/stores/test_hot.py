@@ -41,7 +41,6 @@ def test_a_snapshot_supersedes_updates_but_keeps_closures_and_additions(shop, ru
     shop.publish(now(), items=scores(a=1, b=20, c=30))
     activate(*shop)
     assert served(shop, source, ["a", "b", "c", "new"]) == [1, None, 30, 11]
-    assert hot.active("items")["item_id"].to_pylist() == ["new"]
     hot.withdraw("items", items("b", "new"))
     assert served(shop, source, ["b", "new"]) == [20, None]
 

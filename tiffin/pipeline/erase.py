@@ -3,7 +3,7 @@
 import shutil
 from dataclasses import dataclass
 
-from tiffin.data import ingest
+from tiffin.data import forget_erased
 from tiffin.errors import TiffinError
 from tiffin.files import write_text
 from tiffin.stores import purge
@@ -26,9 +26,11 @@ def erase(workspace: Workspace, user_id: str) -> Erasure:
     with workspace.writing():
         # First, so that nothing can bring the user back while the rest is done, or if it is cut short.
         write_text(workspace.erasures / user_digest(user_id), "")
+        forget_erased(workspace)
         spaces = workspace.spaces()
-        rows = sum(purge(workspace, space) for space in spaces)
-        for folder in workspace.state.glob("releases/*/predictions"):
+        unfinished = set(workspace.state.glob("spaces/*/")) - {space.folder for space in spaces}
+        copies = *workspace.state.glob("releases/*/predictions"), *workspace.cache.glob("spill-*")
+        for folder in (*unfinished, *copies):
             shutil.rmtree(folder)
-        ingest(workspace)
+        rows = sum(purge(workspace, space) for space in spaces)
     return Erasure(rows, len(spaces), len(workspace.erased()))

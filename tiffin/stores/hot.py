@@ -2,8 +2,7 @@
 
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Self
+from contextlib import AbstractContextManager, suppress
 
 import numpy as np
 import pyarrow as pa
@@ -24,7 +23,7 @@ _COMPACT_FROM = 16
 _LARGE_PART_BYTES = 2 << 20
 
 
-class HotUpdates:
+class HotUpdates(AbstractContextManager["HotUpdates"]):
     """Each call returns once its rows are servable and durable in the history, the online store and Milvus.
 
     Any number of processes may call at once, beside a refresh. After a kill or `Unreachable`, repeat the call.
@@ -37,9 +36,6 @@ class HotUpdates:
         self._workspace, self._space = workspace, space
         self._store, self._milvus = online_store(workspace), Milvus(workspace)
         self._registered: set[str] = set()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
@@ -81,14 +77,6 @@ class HotUpdates:
         for history in histories(self._space):
             if any(part.hot for part in history.parts()):
                 self._sweep(history)
-
-    def active(self, view: str) -> pa.Table:
-        """The hot updates in force, with their `event_timestamp`, oldest first."""
-        history = History(self._space, view)
-        with history.reading() as parts:
-            hot = history.hot_state(parts).of_kind(Kind.UPDATE)
-            rows = hot.where(hot.index[EXPIRES].to_numpy() > _now()).table().sort_by(TIMESTAMP)
-        return history.published(rows).append_column(TIMESTAMP, rows[TIMESTAMP])
 
     def _sweep(self, history: History) -> None:
         def expired(parts: list[Part]) -> pa.Table:

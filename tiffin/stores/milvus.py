@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -68,6 +69,7 @@ class Milvus:
         self._client: Any = None
         self._uri = self.config.uri
         self._opened: set[str] = set()
+        self._unflushed: Counter[str] = Counter()
         self._lock = threading.Lock()
 
     def collection(self, history: History, column: str) -> str:
@@ -142,8 +144,10 @@ class Milvus:
             uri = self._lite.uri() if self._lite else self._uri
             if self._client is None or uri != self._uri:
                 self._uri, self._client = uri, None
-                token = "" if self._lite else os.environ.get(self.config.token_variable, "")
-                self._client = MilvusClient(uri, token=token, timeout=self.config.timeout_seconds, dedicated=True)
+                token = os.environ.get(self.config.token_variable, "")
+                # gRPC would send even loopback traffic to the environment's HTTP proxy.
+                access = {"grpc_options": {"grpc.enable_http_proxy": 0}} if self._lite else {"token": token}
+                self._client = MilvusClient(uri, timeout=self.config.timeout_seconds, dedicated=True, **access)
             return self._client
 
     def _create(self, history: History, column: str) -> None:
@@ -183,7 +187,9 @@ class Milvus:
                 self.call(
                     "upsert", name, [dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True)]
                 )
-        if len(changes.index) >= _FLUSH_FROM:
+        self._unflushed[name] += len(changes.index)
+        if self._unflushed[name] >= _FLUSH_FROM:
+            del self._unflushed[name]
             self.call("flush", name)
 
 

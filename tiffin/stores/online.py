@@ -1,7 +1,7 @@
 """Features for a request, in well under a millisecond."""
 
 import threading
-from typing import Self
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from tiffin.workspace import Space, Workspace
 _TIMEOUT_SECONDS = 0.25
 
 
-class OnlineSource:
+class OnlineSource(AbstractContextManager["OnlineSource"]):
     """Answers as `OfflineSource` would. Thread-safe, and follows refreshes and hot updates by itself.
 
     Views keyed by user are read from Feast's online store, which may raise `Unreachable`. The others are held in the
@@ -34,9 +34,6 @@ class OnlineSource:
         self._snapshots, self._lock = Watch(space.folder / "snapshots"), threading.Lock()
         self._cutoffs = Cutoffs(space)
         self._follow()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()

@@ -1,8 +1,9 @@
 """Nearest neighbours among a view's current rows."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,15 +32,12 @@ class Hits:
     scores: Floats
 
 
-class VectorIndex:
+class VectorIndex(AbstractContextManager["VectorIndex"]):
     """Thread-safe. Sees snapshots once they are activated, and hot updates at once."""
 
     def __init__(self, workspace: Workspace, space: Space) -> None:
         self._milvus = Milvus(workspace)
         self._histories = {history.view: history for history in histories(space)}
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *error: object) -> None:
         self.close()
