@@ -42,7 +42,7 @@ class Clicks:
             rows["time"].to_numpy(),
         )
 
-    def where(self, keep: Flags) -> Self:
+    def where(self, keep: Flags | slice) -> Self:
         users, user = np.unique(self.user[keep], return_inverse=True)
         kept = {name: getattr(self, name)[keep] for name in ("item", "business", "time")}
         return replace(self, user_id=self.user_id[users], user=user, **kept)

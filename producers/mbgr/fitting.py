@@ -20,7 +20,7 @@ from tiffin.producers.mbgr.collaborative import Neighbours, spectral_vectors
 from tiffin.producers.mbgr.diagnostics import picture, retrieval_figures
 from tiffin.producers.mbgr.holdout import Holdout, Judge
 from tiffin.producers.mbgr.lessons import Lessons
-from tiffin.producers.mbgr.mixing import COUNTER, fit_mix
+from tiffin.producers.mbgr.mixing import counter_mix, fit_mix
 from tiffin.producers.mbgr.model import Encoded, KnownItems, Model, read_content
 from tiffin.producers.mbgr.network import Network
 from tiffin.producers.mbgr.semantic_ids import Tokenizer, codebook_figures
@@ -97,7 +97,7 @@ def _untrained(job: Job, catalogue: Catalogue, clicks: Clicks, early: Clicks) ->
         network.to(best_device()),
         KnownItems(catalogue.item_key, catalogue.content_key, codes, tokenizer.meanings(content), slot),
         Neighbours.fit(early, count),
-        COUNTER if config.additions else Mix.of(dense=1),
+        counter_mix(early) if config.additions else Mix.of(dense=1),
         catalogue.businesses,
         largest_first[: config.user_vectors // len(clicks.user_id)],
     )
@@ -111,8 +111,8 @@ def _mix_and_measure(model: Model, encoded: Encoded, holdout: Holdout, seed: int
     trials = Trials.run(model, encoded, holdout, seed)
     measured = mix = model.mix
     if model.network.config.additions:
-        measured = fit_mix(trials, holdout, ~holdout.reported, seed)
-        mix = fit_mix(trials, holdout, np.ones_like(holdout.reported), seed)
+        measured = fit_mix(model.mix, trials, holdout, ~holdout.reported, seed)
+        mix = fit_mix(model.mix, trials, holdout, np.ones_like(holdout.reported), seed)
     return mix, retrieval_figures(trials, holdout, encoded.catalogue, measured)
 
 

@@ -1,7 +1,7 @@
 """What a user's own clicks say: repeats, groups, places and neighbouring items. Decays start at their last click."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -65,27 +65,22 @@ class Histories:
             "group_terms": Ragged(soft_log(np.bincount(number, self.weight[entry])), offsets),
         }
 
-    def tastes(self, meaning: Floats) -> dict[str, Floats]:
-        """The direction of the latest items' texts, where the catalogue has text."""
-        if not meaning.shape[1]:
-            return {}
+    def tastes(self, meaning: Floats) -> Floats:
+        """(users, width): the direction of the latest items' texts."""
         latest = self.recency < SOURCES
         at = self.user[latest], self.item[latest]
         weights = sparse.csr_array((TASTE_DECAY ** self.recency[latest], at), (self.users, len(meaning)), np.float32)
-        return {"taste": unit_rows(weights @ meaning)}
+        return unit_rows(weights @ meaning)
 
-    def places(self, catalogue: Catalogue) -> dict[str, Floats]:
-        """x, y, z and share of weight of the user's main places, where the catalogue has coordinates."""
-        located = catalogue.position.any(axis=1)
-        if not located.any():
-            return {}
-        weight = self.weight * located[self.item]
+    def places(self, catalogue: Catalogue) -> Floats:
+        """(users, 4 * PLACES): x, y, z and share of weight of the user's main places."""
+        weight = self.weight * catalogue.position.any(axis=1)[self.item]
         rank = rank_within(self.user, weight)
         kept = rank < PLACES
         places = np.zeros((self.users, 4, PLACES), np.float32)
         places[self.user[kept], :, rank[kept]] = np.column_stack([catalogue.position[self.item], weight])[kept]
         places[:, 3] *= PLACES / places[:, 3].sum(axis=1, keepdims=True).clip(min=1e-6)
-        return {"places": places.reshape(self.users, 4 * PLACES)}
+        return places.reshape(self.users, 4 * PLACES)
 
     def neighbourhoods(self, model: Model, catalogue: Catalogue, pairs: Ints) -> dict[str, Ragged]:
         """The strongest unclicked neighbours of each user's items, for `pairs` of user * businesses + business."""
@@ -112,7 +107,7 @@ class Histories:
         return _listed("near", pair[kept], len(pairs), catalogue, item[kept], terms)
 
 
-def _listed(name: str, row: Ints, rows: int, catalogue: Catalogue, item: Ints, terms: Floats) -> dict[str, Any]:
+def _listed(name: str, row: Ints, rows: int, catalogue: Catalogue, item: Ints, terms: Floats) -> dict[str, Ragged]:
     offsets = offsets_of(row, rows)
     return {
         f"{name}_id": Ragged(catalogue.item_id[item], offsets),

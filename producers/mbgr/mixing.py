@@ -5,25 +5,31 @@ import torch
 
 from tiffin.arrays import Flags
 from tiffin.features.mbgr_score import Mix
+from tiffin.producers.mbgr.clicks import Clicks
 from tiffin.producers.mbgr.holdout import Holdout
 from tiffin.producers.mbgr.trials import Trials
 
-COUNTER = Mix.of(seen=2.0, repeats_30d=1.0, popular_30d=0.5, dense=0.3)
-"""The start, and the mix of a log too short to hold anything out: own recent favourites, then popular items."""
-
 STEPS = 400
 BATCH_QUERIES = 96
-LEARNING_RATE = 0.03
+LEARNING_RATE = 0.06
+PASSES = 80
 PRIOR = 4.0
 """The pull towards the start. It is not multiplied by the number of queries, so small logs stay near the counter."""
 LEVEL_PENALTY = 0.02
 """Keeps each softmax's denominator near 1, so that the ranker can compare scores across users and businesses."""
 
 
-def fit_mix(trials: Trials, holdout: Holdout, queries: Flags, seed: int) -> Mix:
+def counter_mix(clicks: Clicks) -> Mix:
+    """Own recent favourites, as far as this log's users come back, then popular and similar items."""
+    discoveries = clicks.is_discovery.sum()
+    repeat_odds = (len(clicks) - discoveries + 1) / (discoveries + 1)
+    return Mix.of(seen=1 + np.log(repeat_odds), repeats_30d=1.0, popular_30d=0.5, dense=0.3)
+
+
+def fit_mix(counter: Mix, trials: Trials, holdout: Holdout, queries: Flags, seed: int) -> Mix:
     """Minimise the softmax loss of the chosen queries' next clicks; each later click counts half as much."""
     if not queries.any():
-        return COUNTER
+        return counter
     random = np.random.default_rng(seed)
     sample = trials.terms[:: max(1, len(trials.terms) // 50_000)]
     mean, scale = sample.mean(axis=0), sample.std(axis=0).clip(min=0.3)
@@ -39,14 +45,15 @@ def fit_mix(trials: Trials, holdout: Holdout, queries: Flags, seed: int) -> Mix:
         arrays = (trials.terms[rows] - mean) / scale, np.log(trials.stands_for[rows]), query, label[rows]
         batches.append(tuple(map(torch.from_numpy, arrays)))
 
-    start = torch.from_numpy(COUNTER._replace(linear=COUNTER.linear * scale, level=[-7]).pack())
+    start = torch.from_numpy(counter._replace(linear=counter.linear * scale, level=[-7]).pack())
     flat = start.clone()
-    Mix.unpack(flat).hidden.copy_(torch.from_numpy(random.normal(0, 0.2, COUNTER.hidden.shape)))
+    Mix.unpack(flat).hidden.copy_(torch.from_numpy(random.normal(0, 0.2, counter.hidden.shape)))
     optimiser = torch.optim.Adam([flat.requires_grad_()], betas=(0.9, 0.95), fused=True)
-    for step in range(STEPS):
+    steps = min(STEPS, PASSES * len(batches))
+    for step in range(steps):
         terms, correction, query, weight = batches[step % len(batches)]
         loss = _softmax_loss(Mix.unpack(flat)(terms) + correction, query, weight)
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * 2 * (1 - step / STEPS)
+        optimiser.param_groups[0]["lr"] = LEARNING_RATE * (1 - step / steps)
         optimiser.zero_grad()
         (loss + PRIOR / queries.sum() * (flat - start).square().sum()).backward()
         optimiser.step()

@@ -46,6 +46,14 @@ class Tokenizer:
     place_books: Floats
     """(place tokens, codes, 3), relative to `origin`. With areas in place of coordinates, only the shape counts."""
 
+    @property
+    def has_text(self) -> bool:
+        return len(self.mean) > 0
+
+    @property
+    def has_coordinates(self) -> bool:
+        return bool(self.origin.any())
+
     @classmethod
     def fit(cls, content: Content, config: MbgrConfig, seed: int) -> Self:
         random = np.random.default_rng(seed)
@@ -79,7 +87,7 @@ class Tokenizer:
     def encode(self, content: Content) -> Ints:
         """(items, tokens)"""
         text_codes = np.zeros((len(content.sentences) + 1, len(self.text_books)), np.int64)
-        if len(content.sentences) and len(self.mean):
+        if len(content.sentences) and self.has_text:
             remainder = (content.sentences - self.mean) @ self.projection
             for token, book in enumerate(self.text_books):
                 nearest = _nearest(remainder, book)
@@ -87,7 +95,7 @@ class Tokenizer:
                 remainder -= book[nearest]
         columns = [text_codes[content.sentence]]
         for token, book in enumerate(self.place_books):
-            if self.origin.any():
+            if self.has_coordinates:
                 columns.append((_nearest(content.position - self.origin, book) + 1) * content.position.any(axis=1))
             else:
                 columns.append((content.area_key // len(book) ** token % len(book) + 1) * (content.area_key > 0))
@@ -95,8 +103,8 @@ class Tokenizer:
 
     def meanings(self, content: Content) -> Floats:
         """(items, width) unit vectors of the texts, zero for none; of no width if the fitted catalogue had no text."""
-        vectors = np.zeros((len(content.sentences) + 1, self.whitening.shape[1] if len(self.mean) else 0), np.float32)
-        if len(content.sentences) and len(self.mean):
+        vectors = np.zeros((len(content.sentences) + 1, self.whitening.shape[1] if self.has_text else 0), np.float32)
+        if len(content.sentences) and self.has_text:
             vectors[:-1] = unit_rows((content.sentences - self.mean) @ self.whitening)
         return vectors[content.sentence]
 
@@ -111,7 +119,7 @@ class Tokenizer:
             cells = np.unique(book, axis=0)
             spacing = np.median(faiss.knn(cells, cells, min(4, len(cells)))[0][:, -1]) ** 0.5 + 1e-3
             waves = book @ random.normal(0, 0.5 / spacing, (3, width)) + random.uniform(0, 2 * np.pi, width)
-            books.append(np.cos(waves) * (2 / width / len(books)) ** 0.5 * self.origin.any())
+            books.append(np.cos(waves) * (2 / width / len(books)) ** 0.5 * self.has_coordinates)
         embeddings = np.pad(np.stack(books), ((0, 0), (1, 0), (0, 0)))
         return (embeddings + random.normal(0, 0.01, embeddings.shape)).astype(np.float32)
 

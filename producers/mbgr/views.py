@@ -18,7 +18,7 @@ from tiffin.producers.mbgr.network import ANY_BUSINESS, Items, Network
 from tiffin.stores import Ragged, searchable, to_matrix, view_table
 
 POPULAR_ITEMS = 50
-USERS_AT_ONCE = 8192
+USERS_AT_ONCE = 2048
 ROWS_AT_ONCE = 4096
 
 
@@ -28,8 +28,8 @@ def all_views(model: Model, encoded: Encoded, clicks: Clicks, readers: Clicks) -
     yield ITEMS, table
     yield BUSINESSES, _business_view(model, encoded.catalogue, clicks, to_matrix(table["vector"]))
     for start in range(0, max(len(readers.user_id), 1), USERS_AT_ONCE):
-        piece = readers.where((readers.user >= start) & (readers.user < start + USERS_AT_ONCE))
-        yield from _user_views(model, encoded, piece)
+        piece = slice(*readers.user.searchsorted([start, start + USERS_AT_ONCE]))
+        yield from _user_views(model, encoded, readers.where(piece))
 
 
 @torch.no_grad()
@@ -46,7 +46,7 @@ def item_view(model: Model, encoded: Encoded, clicks: Clicks) -> pa.Table:
         semantic_id=Ragged(items.codes.cpu().numpy().ravel(), np.arange(count + 1) * items.codes.shape[1]),
         bid=_steady(bid),
         vector=network.item_vectors(items).cpu().numpy(),
-        **({"meaning": encoded.meaning} if encoded.meaning.shape[1] else {}),
+        **({"meaning": encoded.meaning} if model.tokenizer.has_text else {}),
         businesses=Ragged(
             catalogue.businesses[catalogue.offer_business[on_offer]], offsets_of(catalogue.offer_item[on_offer], count)
         ),
@@ -90,8 +90,8 @@ def _user_views(model: Model, encoded: Encoded, clicks: Clicks) -> Tables:
             activity=_activity(clicks, clicks.user, users),
             **histories.repeats(catalogue),
             **histories.groups(catalogue),
-            **histories.tastes(encoded.meaning),
-            **histories.places(catalogue),
+            **({"taste": histories.tastes(encoded.meaning)} if model.tokenizer.has_text else {}),
+            **({"places": histories.places(catalogue)} if model.tokenizer.has_coordinates else {}),
         ),
     )
 
