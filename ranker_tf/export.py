@@ -1,7 +1,6 @@
 """A trained ranker on disk: a SavedModel to serve, with a checkpoint to continue from."""
 
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
@@ -32,8 +31,7 @@ def export(ranker: Ranker, space: str, folder: Path) -> None:
         SIGNATURE: tf.function(rank, autograph=False).get_concrete_function(**specs),
         "space": tf.function(lambda: {SPACE: tf.constant(space)}, autograph=False).get_concrete_function(),
     }
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(tf.Module(), str(folder), signatures, options)
+    tf.saved_model.save(tf.Module(), str(folder), signatures)
     (folder / BLUEPRINT).parent.mkdir()
     (folder / BLUEPRINT).write_text(ranker.blueprint.model_dump_json(), encoding="utf-8")
     np.savez(folder / CHECKPOINT, *weights)
@@ -52,15 +50,6 @@ def restore(folder: Path) -> Ranker:
 
 
 def load(folder: Path, space: str) -> Predictor:
-    """The SavedModel, for features of `space`. It has run once, since the first call is slow."""
-    layout = read_blueprint(folder).layout
-    signature, named = tf.saved_model.load(str(folder)).signatures[SIGNATURE], {SPACE: tf.constant(space)}
-
-    def rank(features: dict[str, Any]) -> dict[str, tf.Tensor]:
-        return signature(**named, **{name: tf.constant(values) for name, values in features.items()})
-
-    rank({
-        name: np.zeros([size or 1 for size in spec.shape], spec.dtype.as_numpy_dtype)
-        for name, spec in input_specs(layout).items()
-    })  # fmt: skip
-    return Predictor(layout, rank)
+    """The SavedModel, for features of `space`."""
+    signature = tf.saved_model.load(str(folder)).signatures[SIGNATURE]
+    return Predictor(read_blueprint(folder).layout, lambda inputs: signature(**inputs, **{SPACE: tf.constant(space)}))

@@ -9,8 +9,9 @@ import tensorflow as tf
 from tiffin.errors import TiffinError
 from tiffin.features.assemble import PREFIXES, SPACE
 from tiffin.features.counts_history import HISTORY, TARGET
-from tiffin.ranker_tf.inputs import Numbers, dropped_families
+from tiffin.ranker_tf.inputs import FAMILY_DROPOUT, Numbers
 from tiffin.ranker_tf.layout import SAMPLE, Scale
+from tiffin.workspace import EMBEDDING_FAMILIES
 
 
 @keras.saving.register_keras_serializable("tiffin")
@@ -60,7 +61,8 @@ class TiffinFeatures(keras.layers.Layer):
         tf.debugging.assert_equal(columns[SPACE], self.space, message)
         dropped = None
         if training:
-            dropped = dropped_families(tf.shape(columns[SPACE])[0], tf.cast(self.random.next(), tf.int64))
+            shape = (tf.shape(columns[SPACE])[0], len(EMBEDDING_FAMILIES))
+            dropped = keras.random.uniform(shape, seed=self.random) < FAMILY_DROPOUT
         return self.numbers.call(columns, dropped)
 
     def compute_output_spec(self, columns: Mapping[str, Any], training: bool = False) -> keras.KerasTensor:

@@ -11,11 +11,7 @@ from tiffin.workspace import EMBEDDING_FAMILIES
 
 SLOTS = 2**18
 FAMILY_DROPOUT = 0.03
-
-
-def dropped_families(requests: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-    """(requests, embedding families): 1 where training is to see a family as missing, as serving sometimes will."""
-    return tf.cast(tf.random.stateless_uniform([requests, len(EMBEDDING_FAMILIES)], seed) < FAMILY_DROPOUT, tf.float32)
+"""How often training sees an embedding family as missing, as serving sometimes will."""
 
 
 class Numbers(keras.layers.Layer):
@@ -33,12 +29,14 @@ class Numbers(keras.layers.Layer):
         )
 
     def call(self, features: Mapping[str, tf.Tensor], dropped: tf.Tensor | None = None) -> tf.Tensor:
-        """-> (requests, columns) or (requests, candidates, columns). `dropped` is from `dropped_families`."""
+        """-> (requests, columns) or (requests, candidates, columns). `dropped` (requests, families) flags
+        the embedding families that are to look missing.
+        """
         parts = [features[name] for name in self.names]
         values = tf.concat([part if part.shape.rank > self.axes else part[..., None] for part in parts], -1)
         if dropped is not None:
             member = [[name.startswith(family) for name in self.columns] for family in EMBEDDING_FAMILIES]
-            absent = dropped @ np.array(member, np.float32) > 0
+            absent = tf.cast(dropped, tf.float32) @ np.array(member, np.float32) > 0
             flags = np.array([name.endswith("_missing") for name in self.columns], np.float32)
             values = tf.where(absent if self.axes == 1 else absent[:, None], flags, values)
         return (tf.clip_by_value(values, self.low, self.high) - self.mean) * self.factor

@@ -16,7 +16,9 @@ NARROW = 16
 """A wider feature is a raw vector, scaled so that all of it weighs as much as `VECTOR_WEIGHT` scalars."""
 VECTOR_WEIGHT = 2
 
-MIN_OCCURRENCES = 30
+MIN_OCCURRENCES = 100
+MIN_ITEM_OCCURRENCES = 1000
+"""An item's own embedding memorises its training labels within one epoch, unless it has very many."""
 VOCABULARY = 16_384
 
 
@@ -66,7 +68,7 @@ class Layout(BaseModel):
             request={name: shape for name, shape in shapes.items() if name in request},
             candidate={name: shape for name, shape in shapes.items() if name in candidate},
             scales=scales,
-            vocabulary=_frequent(np.concatenate([values.ravel() for values in keys.values()])),
+            vocabulary=_frequent(np.concatenate([values.ravel() for values in keys.values()]), keys[TARGET[1]][:, 0]),
         )
 
     def block(self, examples: Examples, groups: Ints) -> dict[str, NDArray[Any]]:
@@ -75,7 +77,7 @@ class Layout(BaseModel):
         return block | {name: resized(block[name], self.request[name][0]) for name in HISTORY}
 
 
-def _frequent(keys: Ints) -> list[int]:
+def _frequent(keys: Ints, items: Ints) -> list[int]:
     distinct, counts = np.unique(keys[keys > 0], return_counts=True)
-    order = np.argsort(-counts, kind="stable")[:VOCABULARY]
-    return distinct[order[counts[order] >= MIN_OCCURRENCES]].tolist()
+    enough = counts >= np.where(np.isin(distinct, items), MIN_ITEM_OCCURRENCES, MIN_OCCURRENCES)
+    return distinct[enough][np.argsort(-counts[enough], kind="stable")[:VOCABULARY]].tolist()

@@ -1,7 +1,11 @@
 """Instant interest: the user's average interest, carried to the request's time and place by one MeanFlow step."""
 
 import keras
+import numpy as np
 import tensorflow as tf
+from scipy.special import expit
+
+from tiffin.arrays import Floats
 
 HIDDEN = 64
 SAMPLER_MEAN, SAMPLER_SPREAD = -0.4, 1.2
@@ -9,11 +13,15 @@ EQUAL_TIMES = 0.5
 CONDITION_DROPOUT = 0.1
 
 
-def sample_times(count: tf.Tensor, seed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """r <= t, each (count, 1): two logit-normal draws in order, and a share of pairs with r = t (GCRank, 5.4)."""
-    draws = tf.sigmoid(tf.random.stateless_normal([count, 2], seed, SAMPLER_MEAN, SAMPLER_SPREAD))
-    r, t = tf.reduce_min(draws, 1, keepdims=True), tf.reduce_max(draws, 1, keepdims=True)
-    return tf.where(tf.random.stateless_uniform([count, 1], seed + 1) < EQUAL_TIMES, t, r), t
+def flow_draws(random: np.random.Generator, shape: tuple[int, ...]) -> Floats:
+    """(*shape, 3): the times r <= t (GCRank, 5.4), and whether the context is kept.
+
+    The times are two logit-normal draws in order, and a share of them have r = t. They are drawn outside the graph,
+    where random numbers would double the time that XLA takes to compile.
+    """
+    r, t = np.sort(expit(random.normal(SAMPLER_MEAN, SAMPLER_SPREAD, (2, *shape))), axis=0)
+    r = np.where(random.random(shape) < EQUAL_TIMES, t, r)
+    return np.stack([r, t, random.random(shape) >= CONDITION_DROPOUT], axis=-1, dtype=np.float32)
 
 
 class InstantInterest(keras.layers.Layer):
@@ -36,7 +44,9 @@ class InstantInterest(keras.layers.Layer):
         return average - self.velocity(average, 0 * one, one, average, context)
 
     def velocity(self, z: tf.Tensor, r: tf.Tensor, t: tf.Tensor, source: tf.Tensor, context: tf.Tensor) -> tf.Tensor:
-        return tf.nn.silu(self._hidden(z, r, t, source, context)) @ self.last
+        hidden = self._hidden(z, r, t, source, context)
+        # Not tf.nn.silu, whose custom gradient makes every load of the SavedModel warn.
+        return (hidden * tf.sigmoid(hidden)) @ self.last
 
     def derivative(
         self, z: tf.Tensor, r: tf.Tensor, t: tf.Tensor, source: tf.Tensor, context: tf.Tensor, v: tf.Tensor
@@ -47,17 +57,15 @@ class InstantInterest(keras.layers.Layer):
         change = tf.concat([v, tf.ones_like(t)], 1) @ self.first[: z.shape[1] + 1]
         return (gate * (1 + hidden * (1 - gate)) * change) @ self.last
 
-    def error(self, average: tf.Tensor, last: tf.Tensor, context: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """The average before the last click, that click, and its own context -> (requests,) squared errors"""
+    def error(self, average: tf.Tensor, last: tf.Tensor, context: tf.Tensor, draws: tf.Tensor) -> tf.Tensor:
+        """The average before the last click, that click, its own context, `flow_draws` -> (requests,) squared errors"""
         average, last = tf.stop_gradient(average), tf.stop_gradient(last)
         if not self.flow:
             return tf.reduce_mean(tf.square(self.call(average, context) - last), 1)
-        r, t = sample_times(tf.shape(average)[0], seed)
+        r, t, kept = tf.split(draws, 3, axis=1)
         z, v = (1 - t) * last + t * average, average - last
         unguided = self.velocity(z, t, t, average, 0 * context)
-        kept = tf.random.stateless_uniform(tf.shape(t), seed + 2) >= CONDITION_DROPOUT
-        context = tf.where(kept, context, 0.0)
-        guided = tf.where(kept, self.guidance * v + (1 - self.guidance) * unguided, v)
+        context, guided = context * kept, v + kept * (self.guidance - 1) * (v - unguided)
         target = tf.stop_gradient(guided - (t - r) * self.derivative(z, r, t, average, context, guided))
         return tf.reduce_mean(tf.square(self.velocity(z, r, t, average, context) - target), 1)
 

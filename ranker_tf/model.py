@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from tiffin.config.ranker import RankerConfig
 from tiffin.features.counts_history import HISTORY, TARGET
 from tiffin.ranker_tf.fusion import Fusion, Heads
-from tiffin.ranker_tf.inputs import KeyEmbedding, Numbers, dropped_families
+from tiffin.ranker_tf.inputs import KeyEmbedding, Numbers
 from tiffin.ranker_tf.interest import EVENT_WIDTH, DinAttention, TargetAttention, events_of, matches_of, mean_of
 from tiffin.ranker_tf.layout import Layout
 from tiffin.ranker_tf.meanflow import InstantInterest
@@ -66,10 +66,14 @@ class Ranker(keras.layers.Layer):
         logits += self.calibration[0] * logits + self.calibration[1]
         return tf.reshape(logits, tf.concat([tf.shape(features[TARGET[0]])[:2], [logits.shape[1]]], 0))
 
-    def members(self, features: Mapping[str, tf.Tensor], seed: tf.Tensor | None = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each member's logits (members, requests * candidates, heads), and the flow's loss. Training gives a seed."""
+    def members(
+        self, features: Mapping[str, tf.Tensor], dropped: tf.Tensor | None = None, draws: tf.Tensor | None = None
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each member's logits (members, requests * candidates, heads), and the flow's loss.
+
+        Training gives the families that are `dropped`, and the flow's `draws`.
+        """
         fields, keys, target, target_keys = (features[name] for name in (*HISTORY, *TARGET))
-        dropped = None if seed is None else dropped_families(tf.shape(keys)[0], seed + 3)
         item, items = self.embed.call(target_keys[..., :2]), self.embed.call(keys[..., :2])
         request = [self.request_numbers.call(features, dropped)]
         request += [self.embed.call(features[name]) for name in self.request_keys]
@@ -89,9 +93,9 @@ class Ranker(keras.layers.Layer):
             instant = tf.stop_gradient(self.instant.call(mean_of(points, history.present), self._context(now, area)))
             request.append(instant)
             candidate.append(tf.reduce_sum(instant[:, None] * tf.math.l2_normalize(item, -1), -1, keepdims=True))
-            if seed is not None:
+            if draws is not None:
                 earlier, context = history.present[:, 1:], self._context(fields[:, 0, 3:5], keys[:, 0, 2])
-                errors = self.instant.error(mean_of(points[:, 1:], earlier), points[:, 0], context, seed)
+                errors = self.instant.error(mean_of(points[:, 1:], earlier), points[:, 0], context, draws)
                 flow_loss = tf.reduce_mean(errors * earlier[:, 0])
         return self.heads.call(self.fusion.call(tf.concat(request, -1), tf.concat(candidate, -1))), flow_loss
 

@@ -1,5 +1,6 @@
 """Running a ranker on any number of requests and candidates, with one trace."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -35,23 +36,53 @@ def probabilities(ranker: Ranker, features: Mapping[str, tf.Tensor]) -> dict[str
 
 
 class Predictor:
-    """Feeds assembled examples to a function like `probabilities`."""
+    """Feeds assembled examples to a function like `probabilities`. It is traced, and run once, on creation.
 
-    def __init__(self, layout: Layout, function: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        self._layout, self._function = layout, function
+    The inputs cross into TensorFlow as one float and one integer buffer. Passing sixty tensors by name would take
+    longer than the model does.
+    """
+
+    def __init__(self, layout: Layout, function: Callable[[dict[str, tf.Tensor]], dict[str, tf.Tensor]]) -> None:
+        specs = input_specs(layout)
+        self._layout = layout
+        self._names = [[name for name in specs if specs[name].dtype == dtype] for dtype in (tf.float32, tf.int32)]
+
+        def unpacked(numbers: tf.Tensor, keys: tf.Tensor, size: tf.Tensor) -> dict[str, tf.Tensor]:
+            """`size` is the numbers of requests and of candidates in each."""
+            inputs = {}
+            for names, buffer in zip(self._names, (numbers, keys), strict=True):
+                shapes = [(layout.request | layout.candidate)[name] for name in names]
+                rows = tf.where([name in layout.request for name in names], size[0], size[0] * size[1])
+                parts = tf.split(buffer, rows * [math.prod(shape) for shape in shapes], num=len(names))
+                for name, shape, part in zip(names, shapes, parts, strict=True):
+                    inputs[name] = tf.reshape(part, [-1, *shape] if name in layout.request else [-1, size[1], *shape])
+            return function(inputs)
+
+        signature = [tf.TensorSpec([None], tf.float32), tf.TensorSpec([None], tf.int32), tf.TensorSpec([2], tf.int32)]
+        self._function = tf.function(unpacked, autograph=False).get_concrete_function(*signature)
+        self._run({
+            name: np.zeros([size or 1 for size in spec.shape], spec.dtype.as_numpy_dtype)
+            for name, spec in specs.items()
+        })  # fmt: skip
 
     @classmethod
     def of(cls, ranker: Ranker) -> "Predictor":
         """It follows the ranker's weights as they change."""
-        layout = ranker.blueprint.layout
-        return cls(layout, tf.function(partial(probabilities, ranker), [input_specs(layout)], autograph=False))
+        return cls(ranker.blueprint.layout, partial(probabilities, ranker))
 
     def __call__(self, examples: Examples) -> dict[str, Floats]:
         """One value per candidate. There must be at least one."""
         groups = examples.groups(examples.group_size(ROWS_AT_ONCE))
         step = ROWS_AT_ONCE // groups.shape[1]
         blocks = (self._layout.block(examples, groups[start : start + step]) for start in range(0, len(groups), step))
-        answers = [self._function(block) for block in blocks]
+        answers = [self._run(block) for block in blocks]
         # Padding is -1, so it sorts first.
         slots = np.argsort(groups, axis=None, kind="stable")[-len(examples.request) :]
-        return {name: np.concatenate([a[name].numpy() for a in answers]).ravel()[slots] for name in sorted(answers[0])}
+        return {
+            name: np.concatenate([answer[name] for answer in answers]).ravel()[slots] for name in sorted(answers[0])
+        }
+
+    def _run(self, block: Mapping[str, Any]) -> dict[str, Floats]:
+        buffers = [np.concatenate([block[name] for name in names], axis=None) for names in self._names]
+        size = np.array(block[TARGET[0]].shape[:2], np.int32)
+        return {name: values.numpy() for name, values in self._function(*map(tf.constant, (*buffers, size))).items()}

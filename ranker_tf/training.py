@@ -14,10 +14,13 @@ from tiffin.arrays import Floats, Ints
 from tiffin.config.ranker import RankerConfig
 from tiffin.features.examples import Labelled
 from tiffin.progress import track
+from tiffin.ranker_tf.inputs import FAMILY_DROPOUT
 from tiffin.ranker_tf.layout import Layout
+from tiffin.ranker_tf.meanflow import flow_draws
 from tiffin.ranker_tf.model import Blueprint, Ranker
 from tiffin.ranker_tf.serving import Predictor
 from tiffin.ranker_tf.variants import Variant
+from tiffin.workspace import EMBEDDING_FAMILIES
 
 HEADS = ("ctr", "cvr")
 
@@ -41,7 +44,7 @@ class Trainer:
     """Adam on batches of one fixed shape, with a running average of the weights."""
 
     def __init__(self, ranker: Ranker, training: Labelled, config: RankerConfig, seed: int) -> None:
-        self.ranker, self.training, self.seed = ranker, training, seed
+        self.ranker, self.training, self._random = ranker, training, np.random.default_rng(seed)
         self.groups = training.examples.groups(training.examples.group_size(most=64))
         self.groups_per_step = max(1, min(config.batch_size // self.groups.shape[1], len(self.groups)))
         self.epoch_steps = math.ceil(len(self.groups) / self.groups_per_step)
@@ -57,24 +60,25 @@ class Trainer:
         """Take `STEPS_PER_CALL` steps."""
         groups = next(self._blocks)
         labels = np.where(groups[..., None] < 0, np.nan, self.training.labels[groups]).astype(np.float32)
-        self._steps(self.ranker.blueprint.layout.block(self.training.examples, groups), labels)
+        dropped = self._random.random((*groups.shape[:2], len(EMBEDDING_FAMILIES))) < FAMILY_DROPOUT
+        features = self.ranker.blueprint.layout.block(self.training.examples, groups)
+        self._steps(labels, features, dropped, flow_draws(self._random, groups.shape[:2]))
 
     def _shuffled_groups(self) -> Iterator[Ints]:
-        random, order = np.random.default_rng(self.seed), np.empty(0, np.int64)
+        order = np.empty(0, np.int64)
         size = STEPS_PER_CALL * self.groups_per_step
         while True:
             while len(order) < size:
-                order = np.append(order, random.permutation(len(self.groups)))
+                order = np.append(order, self._random.permutation(len(self.groups)))
             yield self.groups[order[:size]].reshape(STEPS_PER_CALL, self.groups_per_step, -1)
             order = order[size:]
 
-    def _take_steps(self, features: dict[str, tf.Tensor], labels: tf.Tensor) -> None:
+    def _take_steps(self, labels: tf.Tensor, *inputs: Any) -> None:
         def step(index: tf.Tensor) -> list[tf.Tensor]:
-            seed = tf.stack([tf.constant(self.seed, tf.int64), 4 * tf.cast(self.optimizer.iterations, tf.int64)])
             targets = tf.reshape(labels[index], [-1, labels.shape[-1]])
             known = tf.math.is_finite(targets)
             with tf.GradientTape() as tape:
-                logits, flow_loss = self.ranker.members({name: block[index] for name, block in features.items()}, seed)
+                logits, flow_loss = self.ranker.members(*tf.nest.map_structure(lambda block: block[index], inputs))
                 losses = tf.nn.softplus(logits) - tf.where(known, targets, 0.0) * logits
                 loss = tf.reduce_sum(losses * tf.cast(known, tf.float32)) / targets.shape[0] + flow_loss
             variables = self.ranker.trainable_variables

@@ -125,9 +125,9 @@ def _users(job: Job, facets: list[str]) -> Iterator[pa.Table]:
 def _tallies(past: Past, owner: str, facets: list[str], chosen: str, limit: int) -> pa.Table:
     """Each owner's most clicked keys and its total, in the order of owner and key."""
     keys = [str(key("all")), *(f"key_{facet}" for facet in facets)]
+    tally = tally_sql(past, across_users=owner != "user_id")
     tallies = " union all ".join(
-        f"select {owner}, {column}::bigint as key, {tally_sql(past)} from pairs where {chosen} group by 1, 2"
-        for column in keys
+        f"select {owner}, {column}::bigint as key, {tally} from pairs where {chosen} group by 1, 2" for column in keys
     )
     return past.db.sql(f"""
         from ({tallies}) where key is not null

@@ -56,12 +56,17 @@ def create_tables(past: Past, frozen: Frozen, item_ids: list[str] | None = None)
     return [*own, *(f"attribute{number}" for number in range(len(frozen.items)))]
 
 
-def tally_sql(past: Past) -> str:
-    """Aggregates rows of `pairs` into a tally, a column per statistic."""
+def tally_sql(past: Past, across_users: bool = True) -> str:
+    """Aggregates rows of `pairs` into a tally, a column per statistic.
+
+    In a tally `across_users`, more is expected of a keen user. Otherwise an item would look good for no better reason
+    than that it was shown to people who click everything.
+    """
     today = to_micros(past.until) / DAY
-    sums = {name: f"sum({name})" for name in STATISTICS} | {"last_click": "max(last_click)"}
+    sums = {name: f"sum({name}{' * keenness' if across_users and 'expected' in name else ''})" for name in STATISTICS}
+    sums["last_click"] = "max(last_click)"
     sums |= {
-        name: f"case when sum({name}) > 0 then {today!r}::double + {days} * log2(greatest(sum({name}), 1e-305)) end"
+        name: f"case when {sums[name]} > 0 then {today!r}::double + {days} * log2(greatest({sums[name]}, 1e-305)) end"
         for name, days in _DECAYED.items()
     }
     return ", ".join(f"coalesce({value}, 0)::float as {name}" for name, value in sums.items())
@@ -122,19 +127,30 @@ _PAIRS = f"""
         select business, key('business', business) as key_business,
                coalesce(click_rate, $click_rate) as click_rate,
                coalesce(conversion_rate, $conversion_rate) as conversion_rate
-        from (select distinct business from shown) left join (
+        from (select distinct business from events) left join (
             select unnest($businesses::varchar[]) as business, unnest($click_rates::double[]) as click_rate,
                    unnest($conversion_rates::double[]) as conversion_rate) using (business)
+    ), totals as (
+        select user_id, business, clicks, expected, sum(clicks) over (partition by user_id) as all_clicks,
+               sum(expected) over (partition by user_id) as all_expected
+        from (select user_id, business, count_if(clicked)::double as clicks, sum(click_rate) as expected
+              from events join businesses using (business) where user_id is not null group by all)
     ), areas as (
         select area_id, key('area', area_id) as key_area from (select distinct area_id from shown)
     )
     select s.*, c.* exclude (user_id, item_id, business, area_id, first_click), columns('^key_'),
            shown * click_rate as expected, shown * conversion_rate as expected_conversions,
-           lasting_shown * click_rate as lasting_expected
+           lasting_shown * click_rate as lasting_expected,
+           -- The user's other clicks over what was expected of them: in all, and from there in this business.
+           coalesce(round(256 * (
+               u.clicks - coalesce(c.clicks, 0) + 5
+               * (all_clicks - coalesce(c.clicks, 0) + 1.5) / (all_expected - shown * click_rate + 1.5)
+           ) / (u.expected - shown * click_rate + 5)) / 256, 1) as keenness
     from shown s
     left join with_firsts c on s.item_id = c.item_id and s.business = c.business
         and s.user_id is not distinct from c.user_id and s.area_id is not distinct from c.area_id
     join businesses b on s.business = b.business
     join keyed_items i on s.item_id = i.item_id
+    left join totals u on s.user_id = u.user_id and s.business = u.business
     left join areas a on s.area_id = a.area_id
 """
