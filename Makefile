@@ -16,6 +16,10 @@ demo: $(INSTALLED)
 	$(BIN)/tiffin example takeout demo
 	$(BIN)/tiffin run -C demo
 
+demo-live: $(INSTALLED)
+	test -f demo/state/live.json || $(MAKE) demo
+	$(BIN)/python -m benchmarks.demo_live demo
+
 test: $(INSTALLED)
 	$(BIN)/pytest
 

@@ -33,10 +33,7 @@ def _before_command(context: typer.Context, directory: Directory = HERE, as_json
 
 for _command in COMMANDS:
     _name = _command.replace("-", "_")
-    try:
-        app.command(_command)(getattr(importlib.import_module(f"tiffin.cli.{_name}"), _name))
-    except ModuleNotFoundError:
-        continue
+    app.command(_command)(getattr(importlib.import_module(f"tiffin.cli.{_name}"), _name))
 
 
 def main() -> None:
