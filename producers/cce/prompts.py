@@ -12,6 +12,10 @@ from tiffin.producers.text.phrases import clip, clip_name, leaf, listing, senten
 PREFIX = "Who comes here, and what for?\n"
 CUE = "\nProfile:"
 
+MAX_ATTRIBUTES = 3
+MAX_VALUES = 64
+"""A text column with more distinct values than this is likely a code, which says nothing to a model."""
+
 Store: TypeAlias = Mapping[str, Any]
 """A row of `items`. Only `item_id` is needed."""
 
@@ -21,17 +25,6 @@ def outline(store: Store) -> str:
     return leaf(store.get("category")) or clip(store.get("business"), 32)
 
 
-def catalogue_text(store: Store) -> str:
-    price = store.get("price")
-    # One digit: a small change of price is no reason to run the model.
-    rounded = "" if price is None else f"Price {float(f'{price:.1g}'):g}"
-    return sentences(outline(store), clip_name(store.get("name")), clip(store.get("description"), 160), rounded)
-
-
-def catalogue_digest(store: Store) -> int:
-    return int.from_bytes(hashlib.sha256(catalogue_text(store).encode()).digest()[:7])
-
-
 class Prompts:
     """The descriptions that a log gives."""
 
@@ -39,11 +32,26 @@ class Prompts:
         self._db, self._config = past.db, config
         self.crowds = Crowds(past, config)
         self._stores, self._areas = self.crowds.stores(), self.crowds.areas()
+        self._attributes = _telling_attributes(past)
+
+    def catalogue(self, store: Store) -> str:
+        price = store.get("price")
+        return sentences(
+            outline(store),
+            clip_name(store.get("name")),
+            clip(store.get("description"), 160),
+            *(listing(heading, [clip(store.get(column), 24)]) for column, heading in self._attributes.items()),
+            # One digit: a small change of price is no reason to run the model.
+            "" if price is None else f"Price {float(f'{price:.1g}'):g}",
+        )
+
+    def digest(self, store: Store) -> int:
+        return int.from_bytes(hashlib.sha256(self.catalogue(store).encode()).digest()[:7])
 
     def store(self, store: Store) -> str:
         """A store whose own customers tell nothing yet is given its area's."""
         traits = self._stores.get(store["item_id"]) or self._areas.get(store.get("area_id") or "", {})
-        return sentences(catalogue_text(store), self._customers(traits))
+        return sentences(self.catalogue(store), self._customers(traits))
 
     def areas(self) -> dict[str, str]:
         """The busiest areas. One with too few people to describe is known by the stores in it."""
@@ -85,3 +93,13 @@ class Prompts:
 
     def _trait(self, kind: str, value: str) -> str:
         return f"{self.crowds.attributes.get(kind, '')} {clip(value, 24)}".strip()
+
+
+def _telling_attributes(past: Past) -> dict[str, str]:
+    """Headings of the catalogue's first few other columns that hold words. Numbers reach the ranker as they are."""
+    chosen: dict[str, str] = {}
+    for number, (name, kind) in enumerate(past.item_attributes.items()):
+        [(values,)] = past.db.sql(f"select count(distinct attribute_{number}) from items").fetchall()
+        if kind == "text" and 1 < values <= MAX_VALUES and len(chosen) < MAX_ATTRIBUTES:
+            chosen[f"attribute_{number}"] = clip(name, 24)
+    return chosen

@@ -9,7 +9,7 @@ import pyarrow as pa
 from tiffin.arrays import Floats, Ints
 from tiffin.features.cce import STORES
 from tiffin.features.job import Job, Tables
-from tiffin.producers.cce.prompts import PREFIX, Prompts, catalogue_digest, outline
+from tiffin.producers.cce.prompts import PREFIX, Prompts, outline
 from tiffin.producers.text.language import LanguageModel
 from tiffin.producers.text.projection import Projection
 from tiffin.producers.text.resident import per_cutoff
@@ -63,13 +63,13 @@ def plan_stores(job: Job, prompts: Prompts, previous: pa.Table | None) -> Plan:
             select item_id, count(*) as clicks, count(*) filter (time > described_until) as news, max(time) as latest
             from cce_store_clicks left join cce_before using (item_id) group by item_id
         )
-        select item_id, business, name, category, description, area_id, price, coalesce(kept, -1) as kept,
+        select items.*, coalesce(kept, -1) as kept,
                coalesce(catalogue, -1) as catalogue, coalesce(described_until, 0) as described_until,
                coalesce(clicks, 0) as clicks, coalesce(news, 0) as news, coalesce(latest, 0) as latest
         from items left join activity using (item_id) left join cce_before using (item_id) order by item_id
     """).to_arrow_table()
     stores = table.to_pylist()
-    catalogue = np.array([catalogue_digest(store) for store in stores], np.int64)
+    catalogue = np.array([prompts.digest(store) for store in stores], np.int64)
     until, clicks, news = (table[name].to_numpy() for name in ("described_until", "clicks", "news"))
 
     changed = catalogue != table["catalogue"].to_numpy()
@@ -104,7 +104,7 @@ def encode_items(job: Job, item_ids: list[str]) -> Tables:
     items = job.past.db.execute(query, [item_ids]).to_arrow_table()
     stores = items.to_pylist()
     vectors = encode("store", [prompts.store(store) for store in stores])
-    catalogue = np.array([catalogue_digest(store) for store in stores], np.int64)
+    catalogue = np.array([prompts.digest(store) for store in stores], np.int64)
     until = np.array([latest.get(store["item_id"], 0) for store in stores], np.int64)
     yield STORES, _view(items["item_id"], vectors, catalogue, until)
 

@@ -89,4 +89,7 @@ class Taste:
     def __call__(self, choices: Choices, stores: Floats) -> Floats:
         """(owners, width): one Newton step from the prior's mean. Little evidence gives a short vector."""
         scores = choices.surprise @ ((stores - self.centre) @ self.axes)
-        return scores * self.variances / (1 + choices.evidence[:, None] * self.variances) @ self.axes.T
+        evidence = choices.evidence[:, None]
+        # More than the evidence where single stores' appeal drives an owner's clicks, as in a busy area.
+        noise = np.maximum(choices.surprise.power(2).sum(1)[:, None], evidence) + 1e-9
+        return scores * evidence * self.variances / (noise + evidence**2 * self.variances) @ self.axes.T

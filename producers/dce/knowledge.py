@@ -54,6 +54,7 @@ class Knowledge:
             from events join dce_slots using (item_id);
         """)
         self._words, self._max_entries = categories.words, config.max_entries
+        self._holidays = [None, "holiday"] if "holidays" in past.has else [None]
         self._commonness = np.sqrt(categories.shares)
         self.lifts = Lifts.fit(past, len(self._words), config.min_support)
         self._trade = {level: _trade(past, level, config.min_support) for level in LEVELS}
@@ -69,9 +70,8 @@ class Knowledge:
             for level in ("area", "exact") if context.area_id is not None else ("exact",):
                 clicks[level, context.values(LEVELS[level])] += count
                 examples[level, context.values(LEVELS[level])] = context, level
-        holidays = [None, *sorted({context.holiday for context in seen if context.holiday})[:1]]
         common = [weather for weather, _ in weathers.most_common(COMMON_WEATHERS)]
-        grid = [Context(None, *values) for values in itertools.product(DAYPARTS, DAY_TYPES, common, holidays)]
+        grid = [Context(None, *values) for values in itertools.product(DAYPARTS, DAY_TYPES, common, self._holidays)]
         plain = [Context(None, daypart, DAY_TYPES[0], None, None) for daypart in DAYPARTS]
         return [
             (plain[0], "any"),

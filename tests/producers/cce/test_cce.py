@@ -125,13 +125,14 @@ def test_a_store_encoded_between_snapshots_gets_the_snapshots_row(made):
 def test_prompts_hold_no_user_ids_and_no_traits_of_small_groups(city, models, make_workspace, tmp_path):
     tables = city_tables(city)
     tables["users"] = tables["users"].assign(email=tables["users"].user_id + "@example.org", income=range(150))
-    tables["items"] = tables["items"].assign(chain="no")
+    tables["items"] = tables["items"].assign(spice=np.resize(["hot", "mild"], len(tables["items"])))
     job = job_for(make_workspace(**tables), models, tmp_path)
     prompts = Prompts(job.past, job.config.cce)
     labels = map(prompts.label, prompts.crowds.labels().values())
     text = " ".join([*plan_stores(job, prompts, None).texts, *prompts.areas().values(), *labels])
     assert "occupation student" in text
     assert "income high" in text
+    assert "spice: mild" in text
     assert not any(user in text for user in tables["users"].user_id)
     hidden = Prompts(job.past, job.config.cce.model_copy(update={"min_group": 151}))
     assert "Customers" not in " ".join([*plan_stores(job, hidden, None).texts, *hidden.areas().values()])
