@@ -64,6 +64,7 @@ def test_rows_set_aside_are_listed_with_line_and_cause(typed):
         ({"events": ("events.csv.gz", gzip.compress(b"user_id,item_id,timestamp\n")[:-9])}, "cannot be read"),
         ({"events": "user_id,item_id,timestamp\n".encode("utf-16")}, "events.encoding"),
         ({"events": ("e.jsonl", '{"user_id":1,"item_id":1,"ts":1772400000}\n\n{"user_id":2,"it\n')}, "line 3: .*JSON"),
+        ({"events": ("e.jsonl", "[1]")}, "not JSON objects"),
         ({"items": "item_id,lat\na,1\n"}, 'no column is named "lon"'),
         ({"items": "item_id,lat,lon\na,139.7,35.6\n"}, 'swapped: set lat = "lon"'),
         ({"items": "item_id,name\na,x\na,x\na,y\n"}, 'line 4: item_id "a" came before, with other values'),

@@ -92,6 +92,7 @@ def test_a_table_may_be_in_another_zone_than_the_city(ask):
         parquet_of(item_id=[42]),
         parquet_of(item_id=[42.0]),
         parquet_of(item_id=[b"42"]),
+        parquet_of(item_id=pa.array([42], pa.decimal128(38, 9))),
         log_of("item_id", ["42.0"]),
         log_of("item_id", [" 42 "]),
     ],

@@ -1,6 +1,6 @@
 """The query that turns one file's cells into typed columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import duckdb
@@ -104,7 +104,7 @@ class Conversion:
             return "0::ubigint"
         return f"hash({', '.join(f'c{place}' for place in places)})"
 
-    def _fault(self, kinds: Mapping[str, str], types: list[str]) -> str:
+    def _fault(self, kinds: Mapping[str, str], types: Sequence[str]) -> str:
         empty = " and ".join(
             f"coalesce(trim(c{n}), '') = ''" if kind == "varchar" else f"c{n} is null"
             for n, kind in enumerate(types[: self.source.width])

@@ -102,6 +102,8 @@ class Source:
             yield
         except duckdb.Error as error:
             cause = str(error).splitlines()[0].replace(str(self._copy), self.path.name)
+            if "expected records" in cause:
+                cause = "its lines are not JSON objects. An array of objects must be in a file that ends in .json."
             raise TiffinError(f"{self.path}: {cause}") from None
 
     def open(self) -> str:

@@ -69,7 +69,8 @@ def canonical_items(stager: Stager, staged: Staged, event_business: bool) -> tup
         from ({rows}) order by 1
     """).to_arrow_table()
     names = ("area_id", "lat", "lon")
-    place = locate(*(items[name].combine_chunks() for name in names), stager.config.area_resolution)
+    area_id, lat, lon = (items[name].combine_chunks() for name in names)
+    place = locate(area_id, lat, lon, stager.config.area_resolution)
     for name, column in zip(names, place, strict=True):
         items = items.set_column(items.schema.get_field_index(name), name, column)
     return items, kinds

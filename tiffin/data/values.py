@@ -47,6 +47,8 @@ def read_id(value: str, kind: str, floats: bool) -> str:
     """`floats`: every ID of this text column is written like `7.0`, as pandas writes integers that have gaps."""
     if kind.endswith(("int", "integer")):
         return f"{value}::varchar"
+    if kind == "decimal":
+        return f"regexp_replace({value}::varchar, '\\.0+$', '')"
     if kind in FLOATS:
         return f"case when not {lost_digits(value, kind)} then {value}::bigint::varchar end"
     text = f"split_part({value}::varchar, '.', 1)" if floats else f"{value}::varchar"

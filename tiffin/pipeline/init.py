@@ -35,10 +35,10 @@ def init(
     root = Path(folder).resolve()
     place = root / CONFIG_NAME
     paths = {"events": events, "clicks": clicks, "orders": orders, "items": items, "users": users, "weather": weather}
-    given = {name: {"path": _stored(path, root)} for name, path in paths.items() if path is not None}
+    sections = {name: {"path": _stored(path, root)} for name, path in paths.items() if path is not None}
     for name, more in (tables or {}).items():
-        given[name] = given.get(name, {}) | more
-    given = {"timezone": timezone, **given, **settings}
+        sections[name] = sections.get(name, {}) | more
+    given = {"timezone": timezone, **sections, **settings}
     config = parse_config({"country": country_of(timezone)} | given, place)
 
     if place.exists():
