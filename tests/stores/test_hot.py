@@ -1,13 +1,16 @@
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
+from tests.servers import redis_server, use_redis
 from tests.stores.builders import answers, day, every_type, scores, stock_values, texts, times, values
 from tiffin.clock import HOUR, now, to_micros
 from tiffin.errors import TiffinError
-from tiffin.stores import HotUpdates, OfflineSource, OnlineSource, activate, read_view, view_table
+from tiffin.stores import HotUpdates, OfflineSource, OnlineSource, Unreachable, activate, read_view, view_table
+from tiffin.stores.history import History
 
 
 def items(*ids):
@@ -117,6 +120,31 @@ def test_five_thousand_updates_from_two_writers_grow_neither_registry_nor_folder
     assert served(any_shop, source, ["a", "x99", "y0"]) == [1, 25, 25]
     assert (any_shop.workspace.feature_repo / "data" / "registry.db").read_bytes() == registry
     assert len(list(any_shop.space.folder.glob("features/items/*"))) < 30
+
+
+def test_an_update_that_met_an_outage_arrives_when_it_is_sent_again(shop, tmp_path):
+    shop.publish(day(1), users=scores("user_id", a=1))
+    with redis_server(tmp_path) as port:
+        use_redis(shop.workspace.feature_repo, port)
+        activate(*shop)
+    with HotUpdates(*shop) as hot:
+        send = partial(hot.push, "users", scores("user_id", a=2), sent_at=to_micros(day(2)))
+        with pytest.raises(Unreachable):
+            send()
+        with redis_server(tmp_path, port):
+            send()
+            assert stock_values(shop, "users", user_id="a") == [2]
+
+
+def test_a_long_read_delays_compaction_but_no_update(shop, running):
+    hot, source = running
+    with History(shop.space, "items").reading():
+        for number in range(1, 19):
+            hot.push("items", scores(a=number, **{f"new{number}": 1}))
+    assert served(shop, source, ["a", "new1", "new17"]) == [18, 1, 1]
+    hot.push("items", scores(a=19))
+    assert served(shop, source, ["a", "new1", "new17"]) == [19, 1, 1]
+    assert len(History(shop.space, "items").parts()) == 2
 
 
 def test_a_bad_update_is_refused_whole(shop, running):

@@ -80,11 +80,12 @@ def test_an_outage_raises_one_error_and_a_new_store_is_filled_from_the_start(sho
         assert values(source, "users", day(2), user_id="a") == [1]
 
 
-def test_a_deleted_database_is_filled_again(shop):
+def test_a_deleted_database_and_an_emptied_registry_are_filled_again(shop):
     shop.publish(day(1), users=scores("user_id", a=1))
     activate(*shop)
     for path in shop.workspace.feature_repo.glob("data/online.db*"):
         path.unlink()
+    (shop.workspace.feature_repo / "data" / "registry.db").write_bytes(b"")
     with pytest.raises(Unreachable, match="tiffin refresh"):
         values(OnlineSource(*shop), "users", day(2), user_id="a")
     activate(*shop)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from tiffin.data import forget_erased
 from tiffin.errors import TiffinError
 from tiffin.files import write_text
-from tiffin.stores import purge
+from tiffin.stores.erasure import purge
 from tiffin.workspace import Workspace, user_digest
 
 
@@ -32,5 +32,5 @@ def erase(workspace: Workspace, user_id: str) -> Erasure:
         copies = *workspace.state.glob("releases/*/predictions"), *workspace.cache.glob("spill-*")
         for folder in (*unfinished, *copies):
             shutil.rmtree(folder)
-        rows = sum(purge(workspace, space) for space in spaces)
+        rows = purge(workspace)
     return Erasure(rows, len(spaces), len(workspace.erased()))

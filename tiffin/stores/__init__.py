@@ -6,7 +6,6 @@ from types import ModuleType
 
 from tiffin.stores.activation import activate, activate_feast, activate_milvus, drop
 from tiffin.stores.columns import ragged, searchable, to_matrix, vectors, view_table
-from tiffin.stores.erasure import purge
 from tiffin.stores.found import Found, Ragged, Source, Unreachable
 from tiffin.stores.history import read_view, views
 from tiffin.stores.hot import HotUpdates
@@ -34,7 +33,6 @@ __all__ = [
     "copy_feature_repo",
     "drop",
     "publish",
-    "purge",
     "ragged",
     "read_view",
     "searchable",

@@ -1,4 +1,4 @@
-"""Removing erased users from a space's stores."""
+"""Removing erased users from every space's stores."""
 
 import shutil
 from contextlib import closing
@@ -6,42 +6,49 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
+from tiffin.stores import feast_online
 from tiffin.stores.asof import positions_in
 from tiffin.stores.checks import spared
+from tiffin.stores.feast_engine import BulkStore
 from tiffin.stores.history import History, histories
 from tiffin.stores.milvus import Milvus, searched_columns
-from tiffin.workspace import Space, Workspace
+from tiffin.stores.online_sqlite import SqliteStore
+from tiffin.workspace import Workspace
 
 
-def purge(workspace: Workspace, space: Space) -> int:
+def purge(workspace: Workspace) -> int:
     """Delete every trace of the workspace's erased users, and return the number of rows of history that went.
 
-    The history goes last, because it says what the other stores hold. So a purge that is killed can be run again.
+    A view's history goes last, because it says what the other stores hold. So a purge that is killed can be run again.
     """
-    from tiffin.stores import feast_online
-
-    shutil.rmtree(space.folder / "staging", ignore_errors=True)
+    if not (spaces := workspace.spaces()):
+        return 0
     erased, deleted = workspace.erased(), 0
     with closing(feast_online.online_store(workspace)) as store, closing(Milvus(workspace)) as milvus:
-        feast_online.register(workspace, space)
-        for history in histories(space):
-            if "user_id" not in history.keys:
-                continue
-            with history.adding(), history.replacing():
-                for draft in history.folder.glob(".*.draft"):
-                    draft.unlink()
-                index = history.rows(history.parts()).index
-                doomed = index.filter(~spared(index, erased).to_numpy())
-                if not len(doomed):
-                    continue
-                entities = doomed.group_by(history.keys).aggregate([])
-                store.delete(history.name, history.features, feast_online.entity_keys(history, entities))
-                _purge_collections(milvus, history, entities)
-                _purge_parts(history, entities)
-            deleted += len(doomed)
-            for column in searched_columns(history):
-                milvus.load(history, column)
+        for space in spaces:
+            shutil.rmtree(space.folder / "staging", ignore_errors=True)
+            feast_online.register(workspace, space)
+            for history in histories(space):
+                if "user_id" in history.keys:
+                    deleted += _purge_view(store, milvus, history, erased)
+        if isinstance(store, SqliteStore):
+            store.scrub()
     return deleted
+
+
+def _purge_view(store: BulkStore, milvus: Milvus, history: History, erased: frozenset[str]) -> int:
+    with history.adding(), history.replacing():
+        index = history.rows(history.parts()).index
+        doomed = index.filter(~spared(index, erased).to_numpy())
+        if not len(doomed):
+            return 0
+        entities = doomed.group_by(history.keys).aggregate([])
+        store.delete(history.name, history.features, feast_online.entity_keys(history, entities))
+        _purge_collections(milvus, history, entities)
+        _purge_parts(history, entities)
+    for column in searched_columns(history):
+        milvus.load(history, column)
+    return len(doomed)
 
 
 def _purge_collections(milvus: Milvus, history: History, entities: pa.Table) -> None:

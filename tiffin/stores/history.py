@@ -151,9 +151,13 @@ class History:
         }
         return pa.schema(types | BOOKKEEPING)
 
-    def adding(self) -> AbstractContextManager[int]:
-        """Be the only writer of this view."""
-        return locked(self.schema_path)
+    @contextmanager
+    def adding(self) -> Iterator[None]:
+        """Be the only writer of this view, and clear away what a killed one left."""
+        with locked(self.schema_path):
+            for draft in self.folder.glob(".*.draft"):
+                draft.unlink()
+            yield
 
     @contextmanager
     def reading(self) -> Iterator[list[Part]]:

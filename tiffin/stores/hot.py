@@ -150,8 +150,8 @@ def _compact(history: History) -> None:
             return
         merged = Part("hot", small[-1].created, min(part.first for part in small), max(part.last for part in small))
         rows = newest(history.rows(small).table(), [*history.keys, *ORDER], ORDER).combine_chunks()
+        history.write(merged, [rows])
         with suppress(BlockingIOError), history.replacing(wait=False):
-            history.write(merged, [rows])
             for part in set(small) - {merged}:
                 (history.folder / part.name).unlink()
 

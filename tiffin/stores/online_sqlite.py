@@ -62,12 +62,13 @@ class SqliteStore:
         ]
 
     def delete(self, view: str, features: Sequence[str], keys: Sequence[bytes]) -> None:
-        """Leave no trace of the keys, even in free pages."""
+        with self._connected() as db, db:
+            db.executemany(f"delete from {self._table(view)} where entity_key = ?", zip(keys))
+
+    def scrub(self) -> None:
+        """Rewrite the file. Even with `secure_delete`, pages that were once split keep copies of deleted rows."""
         with self._connected() as db:
-            db.execute("pragma secure_delete = on")
-            with db:
-                db.executemany(f"delete from {self._table(view)} where entity_key = ?", zip(keys))
-            db.execute("pragma wal_checkpoint(truncate)")
+            db.executescript("vacuum; pragma wal_checkpoint(truncate)")
 
     def close(self) -> None:
         if self._db:
@@ -103,7 +104,7 @@ class SqliteStore:
 
 
 def _tune(db: sqlite3.Connection) -> None:
-    db.execute("pragma cache_size = -65536")
+    db.executescript("pragma cache_size = -65536; pragma journal_size_limit = 67108864")
     if db.execute("pragma journal_mode").fetchone() != ("wal",):
         # Large pages load vectors twice as fast. Changing them rewrites the database, so only a new one gets them.
         if db.execute("pragma page_count").fetchone()[0] < 1000:
