@@ -70,8 +70,8 @@ def demo(source: Path) -> None:
             eventually(lambda: consumer.metric('tiffin_stream_messages_total{type="item"}'), seconds=300)
             show_a_miss(server, click | {"item_ids": item_ids})
             show_a_store(server, publisher, click["user_id"], items[0])
-        if streaming.process.returncode:
-            sys.exit(f"`tiffin stream` ended with status {streaming.process.returncode}.")
+        if status := serving.process.returncode or streaming.process.returncode:
+            sys.exit(f"A command ended with status {status}.")
         if workspace.config.simulated:
             print("\nThe data is simulated. Its log ended long ago, which is why the snapshot is flagged as stale.")
 

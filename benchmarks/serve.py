@@ -119,6 +119,11 @@ class Recording(OnlineSource):
         self.calls.append((view, times, keys))
         return super().lookup(view, times, **keys)
 
+    def fetch(self, view: str, times: Any, keys: dict[str, Any]) -> list[Any]:
+        """With each column gathered, since a look-up alone only points into the cache."""
+        found = super().lookup(view, times, **keys)
+        return [found.take(name) for name in found.columns]
+
 
 def reads(workspace: Workspace, requests: list[Request]) -> dict[str, float]:
     """One request's embedding rows. Feast is asked for each distinct key once, and its reply is left unconverted."""
@@ -133,10 +138,7 @@ def reads(workspace: Workspace, requests: list[Request]) -> dict[str, float]:
             source.calls = []
             assemble(one_request(RankRequest.read(request, {}).rows(contexts)), source, EMBEDDING_FAMILIES)
             wanted.append(source.calls)
-        ours = [
-            sum(timed(lambda v, t, k: OnlineSource.lookup(source, v, t, **k), *call) for call in calls)
-            for calls in wanted
-        ]
+        ours = [sum(timed(source.fetch, *call) for call in calls) for calls in wanted]
     stock = [
         sum(timed(feast.get_online_features, names[view], _entities(keys)) for view, _, keys in calls)
         for calls in wanted

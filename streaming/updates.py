@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from filelock import FileLock
 
 from tiffin import clock
-from tiffin.data import Contexts, item_changes_path
+from tiffin.data import Contexts, item_changes_path, open_log
 from tiffin.errors import TiffinError
 from tiffin.features.dce_contexts import CONTEXTS, Context, context_id, exact_context
 from tiffin.features.job import Tables
 from tiffin.files import staged
 from tiffin.progress import say
-from tiffin.stores import HotUpdates, read_view
+from tiffin.stores import HotUpdates, Unreachable, read_view
 from tiffin.streaming.ledger import Entry, Ledger
 from tiffin.streaming.messages import ContextMessage, ItemMessage, Message
 from tiffin.streaming.metrics import StreamMetrics
@@ -93,7 +94,17 @@ class HotState:
         return message.model_copy(update={name: row[name] for name in ("item_id", "area_id", "lat", "lon")})
 
     def apply(self, messages: Sequence[Message]) -> None:
-        self._follow()
+        """Raises `Unreachable` if the same call may succeed later."""
+        log = open_log(self._workspace)
+        try:
+            self._follow()
+            self._apply(messages)
+        except (OSError, duckdb.Error):
+            if log.fingerprint == open_log(self._workspace).fingerprint:
+                raise
+            raise Unreachable("A refresh replaced the log while the encoders were reading it.") from None
+
+    def _apply(self, messages: Sequence[Message]) -> None:
         sweep = time.monotonic() - self._swept > SWEEP_SECONDS
         items = [message for message in messages if isinstance(message, ItemMessage)]
         contexts = [

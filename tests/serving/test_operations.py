@@ -89,7 +89,7 @@ def test_with_redis_down_answers_are_flagged_and_updates_wait(workspace, asked, 
         with redis_server(tmp_path, port):
             deliver(state, message)
             eventually(lambda: service.rank(asked) == healthy)
-            assert not service.rank(asked | {"item_ids": ["new"]})["items"][0]["fallbacks"]
+            assert not service.rank({"user_id": None, "item_ids": ["new"]})["items"][0]["fallbacks"]
 
 
 def test_with_milvus_and_kafka_down_requests_are_still_answered(workspace, asked):

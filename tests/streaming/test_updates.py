@@ -21,6 +21,7 @@ from tiffin.stores import VectorIndex, feast_online, read_view, views
 from tiffin.stores.columns import METRIC, flagged, key_names
 from tiffin.stores.history import History
 from tiffin.stores.milvus import Milvus
+from tiffin.streaming.fields import MAX_ID_BYTES
 from tiffin.streaming.ledger import Ledger
 
 BOUND = 8
@@ -126,6 +127,18 @@ def test_facts_replace_a_known_entry_until_they_end_and_older_ones_never_do(work
     assert stored(context_id=key) == original
 
 
+@pytest.mark.parametrize("letter", ["\x01", "'\"\\", "寿", "%/"])
+def test_the_longest_and_oddest_text_is_applied_like_any_other(state, service, letter):
+    word, prose = letter * (MAX_ID_BYTES // len(letter.encode())), (letter * 2000)[:2000]
+    texts = dict.fromkeys(["name", "category", "description"], prose)
+    item = store(word, business=word, area_id=word, price=1e15, lat=90, lon=180, **texts)
+    deliver(state, item, lunch(word, word, facts=prose), lunch(word, word, holiday=word))
+    assert level(service, word, word) == "exact"
+    (scored,) = service.rank({"user_id": None, "item_ids": [word], "business": "takeout"})["items"]
+    assert scored["fallbacks"] == []
+    assert 0 <= scored["ctr"] <= 1
+
+
 def test_the_knowledge_base_keeps_to_its_bound(state, service):
     deliver(state, lunch("first"))
     deliver(state, *(lunch(f"later {number}") for number in range(BOUND)))
@@ -212,6 +225,7 @@ def test_added_and_closed_stores_outlast_a_refresh_and_an_erased_user_a_replay(w
 
     (gone,) = query(workspace, "select user_id from clicks group by 1 order by count(*), 1 limit 1")
     erase(workspace, gone["user_id"])
+    deliver(state, lunch("A000", "after the log was replaced"))
     refresh(workspace, at=workspace.space().snapshots()[-1].data_until + timedelta(hours=1), language=True)
     check()
 

@@ -1,3 +1,5 @@
+import signal
+import sys
 from typing import Annotated
 
 from typer import Option
@@ -13,6 +15,9 @@ def serve(
     as_json: AsJson = False,
 ) -> None:
     """Rank and recommend over HTTP, with whichever release is live."""
+    # uvicorn finishes the requests in hand, then raises the signal again.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
     from tiffin.pipeline.serve import serve
 
     serve(Workspace(directory), host, port)

@@ -15,11 +15,11 @@ class KafkaConfig(Section):
     brokers: tuple[str, ...] = ()
     topic: Topic = "tiffin"
     dead_letter_topic: Topic = "tiffin-dead-letters"
-    group: str = Field("tiffin", min_length=1)
+    group: str = Field(default="tiffin", min_length=1)
     client: dict[str, Any] = {}  # noqa: RUF012
     secrets: dict[str, str] = {}  # noqa: RUF012
     max_contexts: PositiveInt = 10_000
-    expiry_hours: float = Field(168.0, gt=0, le=10**5)
+    expiry_hours: float = Field(default=168.0, gt=0, le=10**5)
 
     @model_validator(mode="after")
     def _keep_passwords_out(self) -> Self:
@@ -37,5 +37,5 @@ class KafkaConfig(Section):
 
 
 class ServeConfig(Section):
-    stale_hours: float = Field(48.0, gt=0)
-    loaded_releases: int = Field(3, ge=2)
+    stale_hours: float = Field(default=48.0, gt=0)
+    loaded_releases: int = Field(default=3, ge=2)

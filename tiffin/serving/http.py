@@ -8,6 +8,7 @@ from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic_core import from_json, to_json
+from starlette.requests import ClientDisconnect
 
 from tiffin.errors import TiffinError
 from tiffin.serving.releases import UnknownRelease
@@ -63,12 +64,14 @@ def make_app(service: Service, token: str | None = None) -> FastAPI:
 
 async def _read_object(request: Request) -> dict[str, Any]:
     body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise HTTPException(413, f"The body is over the limit of {MAX_BODY_BYTES:,} bytes.")
     try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > MAX_BODY_BYTES:
+                raise HTTPException(413, f"The body is over the limit of {MAX_BODY_BYTES:,} bytes.")
         parsed = from_json(body)
+    except ClientDisconnect:
+        raise HTTPException(400, "The connection closed before the body's end.") from None
     except ValueError as error:
         raise HTTPException(400, f"The body is not JSON: {error}.") from None
     if not isinstance(parsed, dict):

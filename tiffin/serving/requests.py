@@ -37,7 +37,7 @@ class Asked(BaseModel):
     lon: Longitude | None = None
     city: Id | None = None
     weather: Id | None = None
-    temperature: float | None = Field(None, ge=-1000, le=1000)
+    temperature: float | None = Field(default=None, ge=-1000, le=1000)
 
     @classmethod
     def read(cls, fields: Mapping[str, Any], columns: Mapping[str, str]) -> Self:
@@ -60,8 +60,8 @@ class Asked(BaseModel):
 class RankRequest(Asked):
     item_ids: list[Id] = Field(max_length=MAX_CANDIDATES)
     business: Id | None = None
-    businesses: list[Id | None] | None = Field(None, max_length=MAX_CANDIDATES)
-    bids: list[Money] | None = Field(None, max_length=MAX_CANDIDATES)
+    businesses: list[Id | None] | None = Field(default=None, max_length=MAX_CANDIDATES)
+    bids: list[Money] | None = Field(default=None, max_length=MAX_CANDIDATES)
 
     @model_validator(mode="after")
     def _match_the_items(self) -> Self:
@@ -79,7 +79,7 @@ class RankRequest(Asked):
 
 class RecommendRequest(Asked):
     business: Id | None = None
-    k: int = Field(10, ge=1, le=MAX_K)
+    k: int = Field(default=10, ge=1, le=MAX_K)
     within_km: float | None = None
     same_area: bool = False
 
