@@ -44,8 +44,11 @@ MARGIN = 0.01
 RELATED = 0.95
 """A snippet is borrowed only from a wording nearer than this share of pairs that differ in meaning."""
 
-QUALIFIER = re.compile(r"\b(?:no|not|very|light|slight|moderate|heavy|severe|partly|some|scattered|eve)\b|[大中小暴]")
+QUALIFIER = re.compile(r"\b(?:very|light|slight|moderate|heavy|severe|partly|some|scattered|eve)\b|[大中小暴]")
 """Sentence models put "heavy rain" as near to "rain" as "rainy" is. Wordings that differ in these are never a hit."""
+
+DECISIVE = re.compile(r"\d+|\b(?:no|not|without)\b|[无無]|なし")
+"""Figures and negations, which sentence models hardly see. Wordings that differ in these are not even related."""
 
 Embed = Callable[[Sequence[str]], Floats]
 
@@ -71,14 +74,18 @@ def calibrate(embed: Embed, threshold: float | None) -> dict[str, float]:
 
 
 def same_qualifiers(one: str, other: str) -> bool:
-    return QUALIFIER.findall(one.lower()) == QUALIFIER.findall(other.lower())
+    return _agree(QUALIFIER, one, other) and _agree(DECISIVE, one, other)
 
 
 def similarity(embed: Embed, one: str, other: str) -> float:
-    """The cosine of two wordings. Sentence models hardly tell figures apart, so differing figures make it -1."""
+    """The cosine of two wordings, or -1 where a figure or a negation sets them apart."""
     if one == other:
         return 1.0
-    if re.findall(r"\d+", one) != re.findall(r"\d+", other):
+    if not _agree(DECISIVE, one, other):
         return -1.0
     first, second = embed([one, other])
     return min(float(first @ second), 1.0)
+
+
+def _agree(words: re.Pattern[str], one: str, other: str) -> bool:
+    return words.findall(one.lower()) == words.findall(other.lower())

@@ -63,6 +63,7 @@ def test_other_weathers_hours_and_areas_never_share_an_entry_however_low_the_thr
         live.rain._replace(weather="sunny"),
         live.rain._replace(weather=None),
         live.rain._replace(weather="rain 50"),
+        live.rain._replace(weather="no rain"),
         novel._replace(area_id=live.rain.area_id + "1"),
         novel._replace(area_id='" or situation != "'),
     ]
