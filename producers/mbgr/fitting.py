@@ -20,7 +20,7 @@ from tiffin.producers.mbgr.collaborative import Neighbours, spectral_vectors
 from tiffin.producers.mbgr.diagnostics import picture, retrieval_figures
 from tiffin.producers.mbgr.holdout import Holdout, Judge
 from tiffin.producers.mbgr.lessons import Lessons
-from tiffin.producers.mbgr.mixing import counter_mix, fit_mix
+from tiffin.producers.mbgr.mixing import counter_mix, fit_mix, search_weights
 from tiffin.producers.mbgr.model import Encoded, KnownItems, Model, read_content
 from tiffin.producers.mbgr.network import Network
 from tiffin.producers.mbgr.semantic_ids import Tokenizer, codebook_figures
@@ -50,10 +50,10 @@ def fit(job: Job) -> dict[str, Any]:
     else:
         curve, epochs = [], min(config.epochs, UNJUDGED_EPOCHS)
         train(model.network, encoded.items, lessons, epochs, early, seed)
-    mix, retrieval = _mix_and_measure(model, encoded, holdout, seed)
+    model, retrieval = _mix_and_measure(model, encoded, holdout, seed)
 
     known = replace(model.known, slot=_slots(clicks, clicks, len(catalogue), config))
-    model = replace(model, mix=mix, known=known, neighbours=Neighbours.fit(clicks, len(catalogue)))
+    model = replace(model, known=known, neighbours=Neighbours.fit(clicks, len(catalogue)))
     encoded, lessons = model.encode(catalogue, job), Lessons(clicks, catalogue, config)
     # Brief, so that the network stays the one that the mix was fitted to.
     train(model.network, encoded.items, lessons, math.ceil(epochs / 4), final, seed + 1)
@@ -92,28 +92,31 @@ def _untrained(job: Job, catalogue: Catalogue, clicks: Clicks, early: Clicks) ->
             spectral = spectral_vectors(early, count, config.width, seed)
             network.residuals.weight[slot[slot > 0]] = torch.from_numpy(spectral[slot > 0])
     largest_first = np.argsort(-np.bincount(early.business, minlength=len(catalogue.businesses)), kind="stable")
+    mix = counter_mix(early) if config.additions else Mix.of(dense=1)
     model = Model(
         tokenizer,
         network.to(best_device()),
         KnownItems(catalogue.item_key, catalogue.content_key, codes, tokenizer.meanings(content), slot),
         Neighbours.fit(early, count),
-        counter_mix(early) if config.additions else Mix.of(dense=1),
+        mix,
+        search_weights(mix),
         catalogue.businesses,
         largest_first[: config.user_vectors // len(clicks.user_id)],
     )
     return model, codebooks
 
 
-def _mix_and_measure(model: Model, encoded: Encoded, holdout: Holdout, seed: int) -> tuple[Mix, list[dict[str, Any]]]:
-    """The mix fitted on all held-out queries, and figures from one that was fitted without the reported users."""
+def _mix_and_measure(model: Model, encoded: Encoded, holdout: Holdout, seed: int) -> tuple[Model, list[dict[str, Any]]]:
+    """The model with a mix fitted on all held-out queries, and figures from one fitted without the reported users."""
     if not len(holdout.user):
-        return model.mix, []
+        return model, []
     trials = Trials.run(model, encoded, holdout, seed)
     measured = mix = model.mix
     if model.network.config.additions:
         measured = fit_mix(model.mix, trials, holdout, ~holdout.reported, seed)
         mix = fit_mix(model.mix, trials, holdout, np.ones_like(holdout.reported), seed)
-    return mix, retrieval_figures(trials, holdout, encoded.catalogue, measured)
+    figures = retrieval_figures(trials, holdout, encoded.catalogue, measured)
+    return replace(model, mix=mix, search=search_weights(mix, trials)), figures
 
 
 def _slots(learned_from: Clicks, clicks: Clicks, items: int, config: MbgrConfig) -> Ints:

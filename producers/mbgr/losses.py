@@ -7,10 +7,14 @@ from torch.nn.functional import cross_entropy, layer_norm, mse_loss, normalize, 
 from tiffin.producers.mbgr.lessons import Lesson
 from tiffin.producers.mbgr.network import Items, Network
 
+RESIDUAL_DROPOUT = 0.15
+"""Items that must do with their tokens in a step, as new items always must."""
+
 
 def total_loss(network: Network, items: Items, lesson: Lesson) -> Tensor:
     """Eq. 14, per event of a full batch, so that a label counts the same in a small batch."""
     config = network.config
+    items = items._replace(slot=items.slot * (torch.rand(len(items.slot), device=items.slot.device) > RESIDUAL_DROPOUT))
     tokens = network.embed(items.at(lesson.item))
     encoded = network.encode(tokens, lesson.business)
     states = network.read(encoded, lesson.time).flatten(0, 1)

@@ -1,10 +1,12 @@
 """Fit the mix of terms on clicks that the network has not seen, where its memory of the labels cannot mislead."""
 
 import numpy as np
+import pandas as pd
 import torch
 
-from tiffin.arrays import Flags
+from tiffin.arrays import Flags, Floats
 from tiffin.features.mbgr_score import Mix
+from tiffin.features.mbgr_terms import SEARCHED, TERM_NAMES
 from tiffin.producers.mbgr.clicks import Clicks
 from tiffin.producers.mbgr.holdout import Holdout
 from tiffin.producers.mbgr.trials import Trials
@@ -23,7 +25,7 @@ def counter_mix(clicks: Clicks) -> Mix:
     """Own recent favourites, as far as this log's users come back, then popular and similar items."""
     discoveries = clicks.is_discovery.sum()
     repeat_odds = (len(clicks) - discoveries + 1) / (discoveries + 1)
-    return Mix.of(seen=1 + np.log(repeat_odds), repeats_30d=1.0, popular_30d=0.5, dense=0.3)
+    return Mix.of(seen=1 + np.log(repeat_odds), repeats_30d=1.0, popular_30d=0.3, dense=0.5, taste=1.0)
 
 
 def fit_mix(counter: Mix, trials: Trials, holdout: Holdout, queries: Flags, seed: int) -> Mix:
@@ -61,6 +63,20 @@ def fit_mix(counter: Mix, trials: Trials, holdout: Holdout, queries: Flags, seed
     fitted = Mix.unpack(flat.detach().numpy())
     linear, hidden = fitted.linear / scale, fitted.hidden / scale[:, None]
     return Mix(linear, hidden, fitted.offset - mean @ hidden, fitted.output, fitted.level - mean @ linear)
+
+
+def search_weights(mix: Mix, trials: Trials | None = None) -> Floats:
+    """The weights of the searched terms: the mix's own, or those that best predict it among a query's new items."""
+    columns = [TERM_NAMES.index(name) for name in SEARCHED]
+    if trials is None:
+        return mix.linear[columns]
+    new = trials.terms[:, TERM_NAMES.index("seen")] == 0
+    values = pd.DataFrame(np.column_stack([trials.terms[:, columns], mix(trials.terms)])[new], dtype=np.float64)
+    centred = (values - values.groupby(trials.query[new]).transform("mean")).to_numpy()
+    # A ridge towards the mix's own weights, which stand where a term does not vary.
+    moments = centred.T @ centred
+    ridge = np.linalg.solve(moments[:-1, :-1] + np.eye(len(columns)), moments[:-1, -1] + mix.linear[columns])
+    return ridge.astype(np.float32)
 
 
 def _softmax_loss(scores: torch.Tensor, query: torch.Tensor, label: torch.Tensor) -> torch.Tensor:

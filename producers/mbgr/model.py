@@ -52,6 +52,8 @@ class Model:
     known: KnownItems
     neighbours: Neighbours
     mix: Mix
+    search: Floats
+    """The weights of the terms that Milvus searches."""
     businesses: Texts
     for_everyone: Ints
     """The businesses for which every user gets a vector, clicks there or not."""
@@ -79,7 +81,7 @@ class Model:
             "tokenizer": vars(self.tokenizer),
             "known": vars(self.known),
             "network": {name: weights.cpu().numpy() for name, weights in self.network.state_dict().items()},
-            "model": {"mix": self.mix.pack(), "for_everyone": self.for_everyone},
+            "model": {"mix": self.mix.pack(), "search": self.search, "for_everyone": self.for_everyone},
         } | {
             name: {"data": graph.data, "indices": graph.indices, "indptr": graph.indptr}
             for name, graph in vars(self.neighbours).items()
@@ -110,6 +112,7 @@ class Model:
             known,
             Neighbours(*graphs),
             Mix.unpack(parts["model"]["mix"]),
+            parts["model"]["search"],
             businesses,
             parts["model"]["for_everyone"],
         )

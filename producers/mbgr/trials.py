@@ -18,6 +18,8 @@ from tiffin.producers.mbgr.model import Encoded, Model
 from tiffin.producers.mbgr.views import all_views
 from tiffin.stores import MemorySource, to_matrix
 
+DEPTH = 100
+"""Items found by inner product. Retrieval goes deeper, so figures from trials err on the low side."""
 SAMPLED = 32
 """Items drawn at random to stand for the rest of the business in the softmax."""
 
@@ -38,7 +40,7 @@ class Trials:
     def run(cls, model: Model, encoded: Encoded, holdout: Holdout, seed: int) -> Self:
         catalogue = encoded.catalogue
         pieces: dict[str, list[pa.Table]] = {}
-        for view, table in all_views(model, encoded, holdout.early, holdout.readers):
+        for view, table in all_views(model, encoded, holdout.early, holdout.cut, holdout.readers):
             pieces.setdefault(view, []).append(table)
         source = MemorySource({view: pa.concat_tables(pieces[view]) for view in pieces}, from_micros(holdout.cut))
         vectors = to_matrix(pieces[ITEMS][0]["vector"])
@@ -51,8 +53,8 @@ class Trials:
             user_id, times = holdout.readers.user_id[holdout.user[asked]], np.full(len(asked), holdout.cut)
             askers = Askers.look_up(source, user_id, np.full(len(asked), business, object), times)
             offered = catalogue.offer_item[(catalogue.offer_business == number) & catalogue.offer_open]
-            depth = min(model.network.config.candidates, len(offered))
-            nearest = faiss.knn(askers.vectors(), vectors[offered], depth, faiss.METRIC_INNER_PRODUCT)[1]
+            depth = min(DEPTH, len(offered))
+            nearest = faiss.knn(askers.search_vectors(), vectors[offered], depth, faiss.METRIC_INNER_PRODUCT)[1]
             found = gather_candidates(source, askers, business, catalogue.item_id[offered[nearest]])
             retrieved = asked[found.query] * count + found.items.index
             sampled = (asked[:, None] * count + random.choice(offered, (len(asked), SAMPLED))).ravel()

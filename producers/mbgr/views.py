@@ -8,7 +8,15 @@ from scipy import sparse
 from tiffin.arrays import Floats, Ints
 from tiffin.clock import DAY
 from tiffin.features.job import Tables
-from tiffin.features.mbgr_terms import BUSINESSES, ITEMS, POPULAR_HALF_LIVES, USER_BUSINESSES, USERS, soft_log
+from tiffin.features.mbgr_terms import (
+    BUSINESSES,
+    ITEMS,
+    POPULAR_HALF_LIVES,
+    USER_BUSINESSES,
+    USERS,
+    soft_log,
+    trend_terms,
+)
 from tiffin.producers.mbgr.catalogue import Catalogue, numbers_in
 from tiffin.producers.mbgr.clicks import Clicks, equal_length_batches
 from tiffin.producers.mbgr.groups import largest, offsets_of, rank_within
@@ -22,9 +30,9 @@ USERS_AT_ONCE = 2048
 ROWS_AT_ONCE = 4096
 
 
-def all_views(model: Model, encoded: Encoded, clicks: Clicks, readers: Clicks) -> Tables:
+def all_views(model: Model, encoded: Encoded, clicks: Clicks, until: int, readers: Clicks) -> Tables:
     """Items and businesses from `clicks`; rows for the users of `readers`, in pieces of bounded size."""
-    table = item_view(model, encoded, clicks)
+    table = item_view(model, encoded, clicks, until)
     yield ITEMS, table
     yield BUSINESSES, _business_view(model, encoded.catalogue, clicks, to_matrix(table["vector"]))
     for start in range(0, max(len(readers.user_id), 1), USERS_AT_ONCE):
@@ -33,20 +41,22 @@ def all_views(model: Model, encoded: Encoded, clicks: Clicks, readers: Clicks) -
 
 
 @torch.no_grad()
-def item_view(model: Model, encoded: Encoded, clicks: Clicks) -> pa.Table:
+def item_view(model: Model, encoded: Encoded, clicks: Clicks, until: int) -> pa.Table:
     """A closed item keeps its features, since old rows still name it, but is on offer in no business."""
     network, catalogue, items, count = model.network, encoded.catalogue, encoded.items, len(encoded.catalogue)
     bid = network.encode(network.embed(items), model.business_numbers(catalogue.business))
     last_click = largest(clicks.item, clicks.time, count)
     age = (last_click[clicks.item] - clicks.time) / DAY
     totals = [np.bincount(item, minlength=count) for item in (clicks.item, clicks.item[clicks.is_discovery])]
+    trend = np.column_stack([np.bincount(clicks.item, np.exp2(-age / days), count) for days in POPULAR_HALF_LIVES])
+    # Coarse, so that the passing of time alone rewrites few rows. Scores use the exact trend.
+    searched = (2 * trend_terms(trend, until - last_click)).round() / 2, np.log1p(np.column_stack(totals))
     on_offer = catalogue.offer_open
     table = view_table(
         item_id=catalogue.item_id,
         semantic_id=Ragged(items.codes.cpu().numpy().ravel(), np.arange(count + 1) * items.codes.shape[1]),
         bid=_steady(bid),
-        vector=network.item_vectors(items).cpu().numpy(),
-        **({"meaning": encoded.meaning} if model.tokenizer.has_text else {}),
+        vector=np.hstack([network.item_vectors(items).cpu().numpy(), encoded.meaning, *searched], dtype=np.float32),
         businesses=Ragged(
             catalogue.businesses[catalogue.offer_business[on_offer]], offsets_of(catalogue.offer_item[on_offer], count)
         ),
@@ -55,8 +65,7 @@ def item_view(model: Model, encoded: Encoded, clicks: Clicks) -> pa.Table:
         item_key=catalogue.item_key,
         **{f"{group}_key": keys for group, keys in catalogue.group_keys.items()},
         last_click=last_click,
-        trend=np.column_stack([np.bincount(clicks.item, np.exp2(-age / days), count) for days in POPULAR_HALF_LIVES]),
-        activity=np.log1p(np.column_stack(totals)),
+        trend=trend,
     )
     return searchable(table, {"vector": "IP", "bid": "COSINE"}, filters=["businesses", "area", "x", "y", "z"])
 
@@ -129,10 +138,11 @@ def _business_view(model: Model, catalogue: Catalogue, clicks: Clicks, item_vect
     clicked, discovered = _activity(clicks, clicks.business, count).T
     return view_table(
         business=catalogue.businesses,
-        centre=shares @ item_vectors,
+        centre=shares @ item_vectors[:, : model.network.config.width + 1],
         activity=np.column_stack([np.log1p(np.bincount(business)), clicked - discovered]),
         popular_id=Ragged(catalogue.item_id[item[popular]], offsets_of(business[popular], count)),
         mix=np.tile(model.mix.pack(), (count, 1)),
+        search=np.tile(model.search, (count, 1)),
     )
 
 

@@ -41,7 +41,7 @@ class MbgrConfig(Section):
     validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.1
 
     user_vectors: NonNegativeInt = 50_000
-    candidates: Annotated[int, Field(ge=1, le=16_384)] = 100
+    candidates: Annotated[int, Field(ge=1, le=15_000)] = 300
 
     @property
     def additions(self) -> bool:

@@ -37,6 +37,12 @@ TERMS = {
 }
 TERM_NAMES = tuple(name for names in TERMS.values() for name in names)
 
+SEARCHED = ("dense", "taste", *TERMS["trend"], *TERMS["item"])
+"""The terms that an inner product can hold. Milvus searches the weighted sum of them that is closest to the score.
+
+An item's `vector` is its network vector and bias, its text vector where there is text, and then the other terms.
+"""
+
 
 def position_of(lat: Floats, lon: Floats) -> Floats:
     """(n,), (n,) -> (n, 3) kilometres from the Earth's centre, which is where an item without coordinates lies."""
@@ -76,39 +82,49 @@ class Askers:
         vectors = np.where(own.missing[:, None], self.user.take("vector"), own.take("vector"))
         return np.column_stack([vectors, np.ones(len(vectors), np.float32)])
 
+    def search_vectors(self) -> Floats:
+        """What to ask Milvus with. For an unknown user, only popularity counts."""
+        popularity = np.array([name == "popular_30d" for name in SEARCHED], np.float32)
+        weights = np.where(self.user.missing[:, None], popularity, self.business.take("search"))
+        taste = [weights[:, 1:2] * self.user.take("taste")] if "taste" in self.user.columns else []
+        return np.hstack([weights[:, :1] * self.vectors(), *taste, weights[:, 2:]])
+
+
+def trend_terms(trend: Floats, age: Times) -> Floats:
+    """(items, half-lives), (items,) -> the decayed click counts as terms, `age` after each item's last click."""
+    days = (age.clip(min=0) / DAY).astype(np.float32)
+    return soft_log(trend * np.exp2(-days[:, None] / np.array(POPULAR_HALF_LIVES, np.float32)))
+
 
 def compute_terms(askers: Askers, query: Ints, items: Found) -> Floats:
     """(candidates, terms) in the order of `TERM_NAMES`. Candidate `i` is key `i` of `items`, asked by `query[i]`."""
     user, item_key = askers.user, items.take("item_key")
     user_row = user.index[query]
     group_keys = np.stack([items.take(f"{group}_key") for group in GROUPS], axis=1)
-    age = ((askers.data_until[query] - items.take("last_click")).clip(min=0) / DAY).astype(np.float32)
+    vectors = items.take("vector")
     blocks = [
-        _dense(askers, query, items),
-        _taste(user, query, items),
+        *_products(askers, query, vectors),
         _listed(user, "seen", user_row, item_key, len(TERMS["repeat"])),
         _listed(askers.user_business, "near", askers.user_business.index[query], item_key, len(TERMS["neighbour"])),
         _listed(user, "group", user_row[:, None], group_keys, 1)[..., 0],
         _places(user, query, items),
-        soft_log(items.take("trend") * np.exp2(-age[:, None] / np.array(POPULAR_HALF_LIVES, np.float32))),
-        items.take("activity"),
+        trend_terms(items.take("trend"), askers.data_until[query] - items.take("last_click")),
+        vectors[:, -len(TERMS["item"]) :],
         np.column_stack([row.take("activity") for row in (user, askers.user_business, askers.business)])[query],
     ]
     return np.column_stack(blocks)
 
 
-def _dense(askers: Askers, query: Ints, items: Found) -> Floats:
-    """The inner product that Milvus searches, less its mean over the business's clicks: softmax leaves a level free."""
-    vectors = askers.vectors()
+def _products(askers: Askers, query: Ints, item_vectors: Floats) -> tuple[Floats, Floats]:
+    """The network's score, and how alike the item's text is to the user's latest: tokens are too coarse for brands."""
+    vectors, user = askers.vectors(), askers.user
+    width = vectors.shape[1]
+    # A softmax leaves each query's level free, so the score is taken relative to the business's usual item.
     usual = np.einsum("qw,qw->q", vectors, askers.business.take("centre"))
-    return np.einsum("cw,cw->c", vectors[query], items.take("vector")) - usual[query]
-
-
-def _taste(user: Found, query: Ints, items: Found) -> Floats:
-    """How alike the item's text is to those of the user's latest items. Tokens are too coarse to tell brands apart."""
+    dense = np.einsum("cw,cw->c", vectors[query], item_vectors[:, :width]) - usual[query]
     if "taste" not in user.columns:
-        return np.zeros(len(query), np.float32)
-    return np.einsum("cw,cw->c", user.take("taste")[query], items.take("meaning"))
+        return dense, np.zeros_like(dense)
+    return dense, np.einsum("cw,cw->c", user.take("taste")[query], item_vectors[:, width : 2 * width - 1])
 
 
 def _listed(found: Found, name: str, rows: Ints, keys: Ints, width: int) -> Floats:

@@ -82,7 +82,7 @@ class Retriever:
         return pa.concat_tables(answers).sort_by([("query", "ascending"), ("rank", "ascending")])
 
     def _answer(self, askers: Askers, rows: Ints, scope: Scope, k: int) -> pa.Table:
-        hits = self._index.search(ITEMS, "vector", askers.vectors(), self._depth + k, scope.filters())
+        hits = self._index.search(ITEMS, "vector", askers.search_vectors(), self._depth + k, scope.filters())
         candidates = gather_candidates(self._source, askers, scope.business, hits.keys["item_id"])
         candidates = candidates.where(scope.holds(candidates.items))
         scored = score_candidates(askers, candidates.query, candidates.items)

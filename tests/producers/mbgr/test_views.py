@@ -65,9 +65,11 @@ def grown(town, make_job):
 
 def test_new_items_get_codes_and_vectors_while_old_ones_keep_theirs(town, grown):
     before, after = rows_by(town.views[ITEMS], "item_id"), rows_by(views_of(grown)[ITEMS], "item_id")
-    assert all(after[item] == before[item] for item in before if item != "s4")
+    for item in before.keys() - {"s4"}:
+        assert after[item]["semantic_id"] == before[item]["semantic_id"] and after[item]["bid"] == before[item]["bid"]
+        assert after[item]["vector"][:17] == before[item]["vector"][:17]
     assert after["twin"]["semantic_id"] == after["s9"]["semantic_id"]
-    likeness = {item: np.dot(row["vector"][:-1], after["twin"]["vector"][:-1]) for item, row in before.items()}
+    likeness = {item: np.dot(row["vector"][:16], after["twin"]["vector"][:16]) for item, row in before.items()}
     assert int(max(likeness, key=likeness.get)[1:]) % 8 == 9 % 8
     assert after["s4"]["businesses"] == []
 
