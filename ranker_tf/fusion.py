@@ -6,6 +6,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tiffin.workspace import EMBEDDING_FAMILIES
+
 RANKS = {"static": 4, "dynamic": 12, "personal": 12, "collective": 4}
 
 _PREFIXES = {
@@ -20,6 +22,23 @@ def group_of(feature: str) -> str:
     return next((group for group, prefixes in _PREFIXES.items() if feature.startswith(prefixes)), "static")
 
 
+def silu(values: tf.Tensor) -> tf.Tensor:
+    """Not tf.nn.silu, whose custom gradient makes every load of the SavedModel warn."""
+    return values * tf.sigmoid(values)
+
+
+def _initial(columns: Sequence[str], units: int, spread: float) -> keras.Initializer:
+    """Random, but zero for the embedding families' columns.
+
+    A ranker then starts as exactly its twin without embeddings, so the two differ by what these columns teach and
+    hardly by chance.
+    """
+    plain = np.array([not name.startswith(EMBEDDING_FAMILIES) for name in columns])
+    values = np.zeros((len(columns), units), np.float32)
+    values[plain] = keras.initializers.RandomNormal(stddev=spread)((int(plain.sum()), units))
+    return keras.initializers.Constant(values)
+
+
 class Fusion(keras.layers.Layer):
     """A low-rank adapter per group (GCRank, Eq. 11), then the first layer of the MLP (Eq. 12).
 
@@ -30,14 +49,13 @@ class Fusion(keras.layers.Layer):
     def __init__(self, columns: Sequence[str], units: int, adapters: bool) -> None:
         """`columns` names the feature of each column: the request's, then the candidate's."""
         super().__init__()
-        spread = keras.initializers.RandomNormal(stddev=0.5 * len(columns) ** -0.5)
-        self.kernel = self.add_weight((len(columns), units), spread)
+        self.kernel = self.add_weight((len(columns), units), _initial(columns, units, spread=0.03))
         self.bias = self.add_weight((units,), "zeros")
         self.adapters = adapters
         if adapters:
             owners = np.repeat(list(RANKS), list(RANKS.values()))
             self.in_group = (np.array([group_of(name) for name in columns])[:, None] == owners).astype(np.float32)
-            self.down = self.add_weight(self.in_group.shape, keras.initializers.RandomNormal(stddev=0.1))
+            self.down = self.add_weight(self.in_group.shape, _initial(columns, len(owners), spread=0.1))
             self.up = self.add_weight(self.in_group.shape, "zeros")
 
     def call(self, request: tf.Tensor, candidate: tf.Tensor) -> tf.Tensor:
@@ -64,6 +82,6 @@ class Heads(keras.layers.Layer):
 
     def call(self, fused: tf.Tensor) -> tf.Tensor:
         """(rows, members * width) -> (members, rows, heads) logits"""
-        hidden = tf.transpose(tf.reshape(tf.nn.relu(fused), [-1, *self.kernel.shape[:2]]), [1, 0, 2])
-        hidden += tf.nn.relu(hidden @ self.kernel + self.bias)
+        hidden = tf.transpose(tf.reshape(silu(fused), [-1, *self.kernel.shape[:2]]), [1, 0, 2])
+        hidden += silu(hidden @ self.kernel + self.bias)
         return hidden @ self.out + self.out_bias + self.priors

@@ -14,7 +14,7 @@ from tiffin.ranker_tf.variants import Variant
 SAMPLE = 50_000
 NARROW = 16
 """A wider feature is a raw vector, scaled so that all of it weighs as much as `VECTOR_WEIGHT` scalars."""
-VECTOR_WEIGHT = 2
+VECTOR_WEIGHT = 0.25
 
 MIN_OCCURRENCES = 100
 MIN_ITEM_OCCURRENCES = 1000

@@ -6,6 +6,7 @@ import tensorflow as tf
 from scipy.special import expit
 
 from tiffin.arrays import Floats
+from tiffin.ranker_tf.fusion import silu
 
 HIDDEN = 64
 SAMPLER_MEAN, SAMPLER_SPREAD = -0.4, 1.2
@@ -44,9 +45,7 @@ class InstantInterest(keras.layers.Layer):
         return average - self.velocity(average, 0 * one, one, average, context)
 
     def velocity(self, z: tf.Tensor, r: tf.Tensor, t: tf.Tensor, source: tf.Tensor, context: tf.Tensor) -> tf.Tensor:
-        hidden = self._hidden(z, r, t, source, context)
-        # Not tf.nn.silu, whose custom gradient makes every load of the SavedModel warn.
-        return (hidden * tf.sigmoid(hidden)) @ self.last
+        return silu(self._hidden(z, r, t, source, context)) @ self.last
 
     def derivative(
         self, z: tf.Tensor, r: tf.Tensor, t: tf.Tensor, source: tf.Tensor, context: tf.Tensor, v: tf.Tensor
