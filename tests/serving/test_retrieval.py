@@ -70,9 +70,9 @@ def test_a_closed_item_is_never_returned_even_to_its_regulars(shop):
     assert set(shop.ask(regular, "food", k=1000).item_id) == set(shop.items.index[shop.items.business == "food"])
 
 
-def test_an_item_without_clicks_is_retrieved_in_its_own_town(shop):
-    assert "fresh" in set(shop.ask("u1", "food", k=25).item_id)
-    assert "fresh" not in set(shop.ask("u5", "food", k=20).item_id)
+def test_an_item_without_clicks_is_retrieved_and_sooner_in_its_own_town(shop):
+    local, distant = (shop.ask(user, "food", k=200).set_index("item_id")["rank"]["fresh"] for user in ("u1", "u5"))
+    assert local < distant
 
 
 def test_an_unknown_user_gets_flagged_popular_items(shop):

@@ -10,7 +10,7 @@ from tiffin.features.mbgr_terms import TERM_NAMES, Askers, compute_terms
 from tiffin.stores import Found
 
 HIDDEN = 16
-PIECE = 65_536
+PIECE = 16_384
 """Candidates whose vectors are gathered at once."""
 
 

@@ -51,6 +51,11 @@ def position_of(lat: Floats, lon: Floats) -> Floats:
     return np.where(np.isnan(lat + lon)[..., None], 0, EARTH_RADIUS_KM * direction).astype(np.float32)
 
 
+def item_positions(items: Found) -> Floats:
+    """(keys, 3). The axes are separate columns so that Milvus can filter on them."""
+    return np.column_stack([items.take(axis) for axis in "xyz"])
+
+
 def soft_log(weight: Floats) -> Floats:
     """A logarithm that is 0 at 0 and still tells small decayed counts apart."""
     return np.log1p(20 * weight)
@@ -143,11 +148,11 @@ def _places(user: Found, query: Ints, items: Found) -> Floats:
     """Closeness to the nearest of the user's places, and kernel densities of all of them."""
     if "places" not in user.columns:
         return np.zeros((len(query), len(TERMS["place"])), np.float32)
-    places = user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4)
-    position = [items.take(axis)[:, None] for axis in "xyz"]
-    squared = sum(np.square(places[query, axis] - along) for axis, along in enumerate(position))
-    weight = places[query, 3]
+    places = user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4)[query]
+    position = item_positions(items)
+    apart, weight = places[:, :3] - position[..., None], places[:, 3]
+    squared = np.einsum("cap,cap->cp", apart, apart)
     densities = [soft_log(np.einsum("cp,cp->c", weight, reach**2 / (reach**2 + squared))) for reach in REACHES_KM]
     nearest = np.log1p(100 / (np.min(squared, axis=1) + 1e-3))
     # Unused places and items without coordinates both lie at the Earth's centre.
-    return np.column_stack([nearest, *densities]) * np.hstack(position).any(axis=1, keepdims=True)
+    return np.column_stack([nearest, *densities]) * position.any(axis=1, keepdims=True)

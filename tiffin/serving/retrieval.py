@@ -13,7 +13,7 @@ from tiffin.arrays import Flags, Ints
 from tiffin.errors import TiffinError
 from tiffin.features.mbgr_candidates import gather_candidates
 from tiffin.features.mbgr_score import score_candidates
-from tiffin.features.mbgr_terms import ITEMS, TERM_NAMES, Askers, position_of
+from tiffin.features.mbgr_terms import ITEMS, TERM_NAMES, Askers, item_positions, position_of
 from tiffin.stores import Found, Source, VectorIndex
 from tiffin.workspace import Space
 
@@ -48,8 +48,7 @@ class Scope:
         if self.area is not None:
             inside &= items.take("area") == self.area
         if self.centre is not None:
-            position = np.column_stack([items.take(axis) for axis in "xyz"])
-            inside &= np.linalg.norm(position - self.centre, axis=1) <= self.within_km
+            inside &= np.linalg.norm(item_positions(items) - self.centre, axis=1) <= self.within_km
         return inside
 
 

@@ -74,6 +74,12 @@ def test_new_items_get_codes_and_vectors_while_old_ones_keep_theirs(town, grown)
     assert after["s4"]["businesses"] == []
 
 
+def test_a_store_that_opened_after_the_fit_outranks_most_of_other_towns(town, grown):
+    distant = town.items.item_id[(town.items.index % 8 != 1) & (town.items.business == "food")].tolist()
+    score = features_of(grown, views_of(grown), user_id=["u1"] * (len(distant) + 1), item_id=["twin", *distant])
+    assert (score["mbgr_score"][0] > score["mbgr_score"][1:]).mean() > 0.9
+
+
 def test_clicks_after_the_fit_count_even_in_an_unseen_business(grown):
     views = views_of(grown)
     assert {"user_id": "u1", "business": "spas"} in views[USER_BUSINESSES].select(["user_id", "business"]).to_pylist()
