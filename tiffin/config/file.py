@@ -34,7 +34,7 @@ PAPER_PRESET: dict[str, dict[str, Any]] = LANGUAGE_PRESET | {
         "negatives": 8192,
     },
     "counts": {"history": 300},
-    "ranker": {"guidance": 2.0},
+    "ranker": {"guidance": 2.0, "learning_rate": 2e-5},
 }
 """The papers' models and sizes, by section."""
 

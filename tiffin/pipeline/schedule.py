@@ -28,6 +28,8 @@ class Split:
 
 def encoder_cutoff(workspace: Workspace, log: Log) -> datetime:
     """T0 of `tiffin run`. Refuses a log that is too short to split, before any work is spent on it."""
+    if not log.before(log.end).db.execute("from events where clicked limit 1").fetchall():
+        raise TiffinError("The log has no click, so there is nothing to learn from. See `tiffin check`.")
     (cutoff,) = _cutoffs(log, clock.EPOCH, [workspace.config.schedule.encoder_share])
     _require_clicks(log, "the encoders", clock.EPOCH, cutoff)
     _split_after(workspace, log, cutoff)
