@@ -18,6 +18,7 @@ import numpy as np
 import pyarrow as pa
 
 from benchmarks.live_parts import Client, Running, percentiles, scratch_workspace
+from tests.kafka_mock import eventually
 from tests.live import query
 from tiffin import clock
 from tiffin.data import Contexts
@@ -163,7 +164,21 @@ def over_http(workspace: Workspace, requests: list[Request]) -> dict[str, float]
         latencies = ask(server.connect(), bodies)[WARM_UP:]
         shares = [bodies[number::CLIENTS] for number in range(CLIENTS)]
         seconds = timed(lambda: list(pool.map(ask, [server.connect() for _ in shares], shares)))
-    return percentiles("http", latencies) | {"requests_per_s": round(len(bodies) / seconds)}
+        live, client = workspace.live().name, server.connect()
+        load = [pool.submit(ask, server.connect(), share[:500]) for share in shares]
+        switches = {
+            name: round(timed(switch, workspace, client, promotions, requests[0]), 2)
+            for name, promotions in (("promote_s", [live, "plain"]), ("rollback_s", [live]))
+        }
+        failed = sum(caller.exception() is not None for caller in load)
+    figures = {"requests_per_s": round(len(bodies) / seconds), **switches, "failed_callers": failed}
+    return percentiles("http", latencies) | figures
+
+
+def switch(workspace: Workspace, client: Client, promotions: list[str], request: Request) -> None:
+    """Move the pointer, and wait for an answer from the release that it names."""
+    workspace.set_promotions(promotions)
+    eventually(lambda: client.ask("rank", request)["release"] == promotions[-1])
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
 """What the consumer tells Prometheus."""
 
+from typing import Any
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
@@ -8,7 +10,7 @@ SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 class StreamMetrics:
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
-        common = {"namespace": "tiffin_stream", "registry": self.registry}
+        common: dict[str, Any] = {"namespace": "tiffin_stream", "registry": self.registry}
         self.messages = Counter("messages", "Valid messages taken.", ["type"], **common)
         self.dead_letters = Counter("dead_letters", "Messages sent to the dead-letter topic.", ["reason"], **common)
         self.updates = Counter("updates", "Contexts and items written to the stores.", ["type"], **common)

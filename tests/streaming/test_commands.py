@@ -17,7 +17,8 @@ from tiffin.errors import TiffinError
 from tiffin.features.dce_contexts import CONTEXTS
 from tiffin.pipeline.send import send
 from tiffin.pipeline.stream import stream
-from tiffin.stores import HotUpdates, to_matrix
+from tiffin.stores import to_matrix
+from tiffin.stores.history import History
 from tiffin.streaming.messages import encode
 
 # A consumer that is killed in its first update, after the history's write and before the online store's.
@@ -35,8 +36,8 @@ stream(patient(Workspace(sys.argv[1])), threading.Event())
 
 
 def hot_rows(workspace, view, key):
-    with HotUpdates(workspace, workspace.space()) as hot:
-        rows = hot.active(view).sort_by(key)
+    history = History(workspace.space(), view)
+    rows = history.published(history.hot_state(history.parts()).present().table()).sort_by(key)
     return rows[key].to_pylist(), to_matrix(rows["vector"])
 
 

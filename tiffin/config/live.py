@@ -38,4 +38,4 @@ class KafkaConfig(Section):
 
 class ServeConfig(Section):
     stale_hours: float = Field(default=48.0, gt=0)
-    loaded_releases: int = Field(default=3, ge=2)
+    loaded_releases: int = Field(default=3, ge=3)

@@ -30,12 +30,13 @@ class Loaded:
 
 
 class Releases:
-    """A release is loaded in full before any request sees it. The last few stay, so that a rollback is instant."""
+    """A release is loaded in full before any request sees it."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace, self._loading = workspace, Lock()
         self._loaded: dict[str, Loaded] = {}
         self._stores: WeakValueDictionary[str, Stores] = WeakValueDictionary()
+        self._prepared: object = None
         self.live = self._chosen()
 
     def follow(self) -> None:
@@ -43,6 +44,15 @@ class Releases:
         if chosen.name != self.live.name:
             say(f"Release {chosen.name} is live.")
         self.live = chosen
+
+    def prepare(self) -> None:
+        """Load what a rollback or a promotion would make live, so that either takes effect at once."""
+        before = self._workspace.promotions()[-2:-1]
+        version = before, set(self._workspace.state.glob("releases/*/release.json"))
+        if version != self._prepared:
+            self._prepared = version
+            for name in (*before, *(release.name for release in self._workspace.releases()[-1:])):
+                self.get(name)
 
     def get(self, name: str | None) -> Loaded:
         if name is None:
@@ -72,7 +82,7 @@ class Releases:
             if release.name not in self._loaded:
                 stores = self._stores_of(self._workspace.space(release.space))
                 loaded = Loaded(stores, release, Scorer(self._workspace, release, stores.source))
-                spare = [name for name in self._loaded if name not in self._workspace.promotions()[-1:]]
+                spare = [name for name in self._loaded if name not in self._workspace.promotions()[-2:]]
                 if len(self._loaded) >= self._workspace.config.serve.loaded_releases:
                     del self._loaded[spare[0]]
                 self._loaded[release.name] = loaded

@@ -38,6 +38,7 @@ class Service:
         self._misses = MissReporter(self._config.kafka, self.metrics) if self._config.kafka.brokers else None
         self._releases, self._catalogue = Releases(workspace), Catalogue(workspace)
         self._followers = [Follower(self._releases.follow), Follower(self._catalogue.follow)]
+        self._preparer = Follower(self._releases.prepare)
         self.metrics.snapshot_age.set_function(lambda: _age(self._releases.live, _now(), _now()) or 0)
 
     def __enter__(self) -> Self:
@@ -47,8 +48,11 @@ class Service:
         self.close()
 
     def close(self) -> None:
-        for part in (*self._followers, *filter(None, [self._misses]), self._releases):
-            part.close()
+        for follower in (*self._followers, self._preparer):
+            follower.close()
+        if self._misses:
+            self._misses.close()
+        self._releases.close()
 
     def health(self) -> Reply:
         live, behind = self._releases.live, any(follower.trouble for follower in self._followers)
@@ -99,7 +103,7 @@ class Service:
         scores = {name: values[:count] for name, values in scores.items()}
         if asked.bids is not None:
             scores["ecpm"] = 1000 * np.array(asked.bids) * scores["ctr"]
-        items = [{"item_id": item_id, "index": index, "fallbacks": []} for index, item_id in enumerate(asked.item_ids)]
+        items: list[Reply] = [{"item_id": id_, "index": at, "fallbacks": []} for at, id_ in enumerate(asked.item_ids)]
         for name, values in scores.items():
             for item, value in zip(items, values.tolist(), strict=True):
                 item[name] = value
@@ -108,7 +112,7 @@ class Service:
             if lacking := np.flatnonzero(flags[:count]).tolist():
                 self.metrics.uncovered.labels(name.removesuffix("_missing")).inc(len(lacking))
             for index in lacking:
-                cast(list[str], items[index]["fallbacks"]).append(name)
+                items[index]["fallbacks"].append(name)
         return [items[index] for index in np.argsort(-scores.get("ecpm", scores["ctr"]), kind="stable").tolist()]
 
     def _context_level(self, requests: Requests, features: Features) -> str | None:
