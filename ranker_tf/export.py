@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tiffin.features.assemble import SPACE
+from tiffin.ranker_tf.inputs import require_space
 from tiffin.ranker_tf.model import Blueprint, Ranker
 from tiffin.ranker_tf.serving import Predictor, input_specs, probabilities
 
@@ -21,7 +22,7 @@ def export(ranker: Ranker, space: str, folder: Path) -> None:
     weights = ranker.get_weights()
 
     def rank(**inputs: tf.Tensor) -> dict[str, tf.Tensor]:
-        tf.debugging.assert_equal(inputs.pop(SPACE), space, f"This ranker takes only the features of space {space}")
+        require_space(inputs.pop(SPACE), space)
         # As constants, so that TensorFlow folds the adapters into the first layer once, on loading.
         with keras.StatelessScope(list(zip(ranker.weights, map(tf.constant, weights), strict=True))):
             return probabilities(ranker, inputs)

@@ -1,6 +1,7 @@
 """The layer that takes Tiffin's features into a team's own Keras model."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import keras
@@ -9,7 +10,8 @@ import tensorflow as tf
 from tiffin.errors import TiffinError
 from tiffin.features.assemble import PREFIXES, SPACE
 from tiffin.features.counts_history import HISTORY, TARGET
-from tiffin.ranker_tf.inputs import FAMILY_DROPOUT, Numbers
+from tiffin.ranker_tf.datasets import load_training_set
+from tiffin.ranker_tf.inputs import FAMILY_DROPOUT, Numbers, require_space
 from tiffin.ranker_tf.layout import SAMPLE, Scale
 from tiffin.workspace import EMBEDDING_FAMILIES
 
@@ -31,12 +33,11 @@ class TiffinFeatures(keras.layers.Layer):
         self.supports_jit = False  # XLA has no strings.
 
     @classmethod
-    def adapted(cls, dataset: tf.data.Dataset, families: Sequence[str] = PREFIXES, **options: Any) -> Self:
-        """For these families, scaled by the first 50,000 rows of a dataset from `load_training_set`."""
-        sample = next(iter(dataset.rebatch(SAMPLE)), None)
-        columns = sample[0] if isinstance(sample, tuple) else sample
-        if columns is None or SPACE not in columns:
-            raise TiffinError(f"The dataset has no rows with a {SPACE} column. Make it with `tiffin training-set`.")
+    def adapted(cls, path: str | Path, families: Sequence[str] = PREFIXES, **options: Any) -> Self:
+        """For these families, scaled by the first 50,000 rows of a file from `tiffin training-set`."""
+        columns = next(iter(load_training_set(path, batch_size=SAMPLE)), {})
+        if SPACE not in columns:
+            raise TiffinError(f"{path} has no rows with a {SPACE} column. Make it with `tiffin training-set`.")
         prefixes = tuple(f"{family}_" for family in families)
         scales = {
             name: Scale.of(name, values.numpy()).model_dump()
@@ -45,7 +46,7 @@ class TiffinFeatures(keras.layers.Layer):
         }
         if not any(any(scale["factor"]) for name, scale in scales.items() if not name.endswith("_missing")):
             raise TiffinError(
-                f"The first rows have no features of {', '.join(families)}. Rows before the space's first snapshot "
+                f"{path}: the first rows have no features of {', '.join(families)}. Rows before the space's first snapshot "
                 "get none: start the rows after its trained_until, which `tiffin status` gives."
             )
         return cls(columns[SPACE][0].numpy().decode(), scales, **options)
@@ -57,13 +58,12 @@ class TiffinFeatures(keras.layers.Layer):
         return numbers | {SPACE: keras.Input((), dtype="string", name=SPACE)}
 
     def call(self, columns: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
-        message = f"This model takes only the features of space {self.space}"
-        tf.debugging.assert_equal(columns[SPACE], self.space, message)
+        require_space(columns[SPACE], self.space)
         dropped = None
         if training:
             shape = (tf.shape(columns[SPACE])[0], len(EMBEDDING_FAMILIES))
             dropped = keras.random.uniform(shape, seed=self.random) < FAMILY_DROPOUT
-        return self.numbers.call(columns, dropped)
+        return self.numbers(columns, dropped)
 
     def compute_output_spec(self, columns: Mapping[str, Any], training: bool = False) -> keras.KerasTensor:
         return keras.KerasTensor((None, len(self.numbers.columns)), "float32")

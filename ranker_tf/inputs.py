@@ -1,4 +1,4 @@
-"""Layers that turn assembled features into dense vectors."""
+"""From assembled features to dense vectors."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,12 +14,16 @@ FAMILY_DROPOUT = 0.03
 """How often training sees an embedding family as missing, as serving sometimes will."""
 
 
-class Numbers(keras.layers.Layer):
+def require_space(given: tf.Tensor, space: str) -> None:
+    """Fail the graph's run unless every name in `given` is `space`."""
+    tf.debugging.Assert(tf.reduce_all(given == space), [f"This model takes only the features of space {space}."])
+
+
+class Numbers:
     """Named numeric features, standardised and side by side."""
 
     def __init__(self, scales: Mapping[str, Scale], axes: int) -> None:
         """`axes` is 1 for features of requests, and 2 for those of candidates."""
-        super().__init__()
         self.axes = axes
         self.names = list(scales)
         self.columns = [name for name, scale in scales.items() for _ in scale.mean]
@@ -28,12 +32,12 @@ class Numbers(keras.layers.Layer):
             for field in ("mean", "factor", "low", "high")
         )
 
-    def call(self, features: Mapping[str, tf.Tensor], dropped: tf.Tensor | None = None) -> tf.Tensor:
+    def __call__(self, features: Mapping[str, tf.Tensor], dropped: tf.Tensor | None = None) -> tf.Tensor:
         """-> (requests, columns) or (requests, candidates, columns). `dropped` (requests, families) flags
         the embedding families that are to look missing.
         """
         parts = [features[name] for name in self.names]
-        values = tf.concat([part if part.shape.rank > self.axes else part[..., None] for part in parts], -1)
+        values = tf.concat([part if len(part.shape) > self.axes else part[..., None] for part in parts], -1)
         if dropped is not None:
             member = [[name.startswith(family) for name in self.columns] for family in EMBEDDING_FAMILIES]
             absent = tf.cast(dropped, tf.float32) @ np.array(member, np.float32) > 0

@@ -29,7 +29,10 @@ class Blueprint(BaseModel):
 
 
 class Ranker(keras.layers.Layer):
-    """Takes request features as (requests, ...) and candidate features as (requests, candidates, ...)."""
+    """Takes request features as (requests, ...) and candidate features as (requests, candidates, ...).
+
+    Its layers make their weights on creation and are run by `call`, which spares every trace Keras's bookkeeping.
+    """
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
@@ -75,9 +78,9 @@ class Ranker(keras.layers.Layer):
         """
         fields, keys, target, target_keys = (features[name] for name in (*HISTORY, *TARGET))
         item, items = self.embed.call(target_keys[..., :2]), self.embed.call(keys[..., :2])
-        request = [self.request_numbers.call(features, dropped)]
+        request = [self.request_numbers(features, dropped)]
         request += [self.embed.call(features[name]) for name in self.request_keys]
-        candidate = [self.candidate_numbers.call(features, dropped), item]
+        candidate = [self.candidate_numbers(features, dropped), item]
         candidate += [self.embed.call(features[name]) for name in self.candidate_keys]
 
         now, area = target[:, 0, 3:], target_keys[:, 0, 2]
