@@ -17,6 +17,7 @@ from tiffin.producers.mbgr.clicks import Clicks, equal_length_batches
 from tiffin.producers.mbgr.network import ANY_BUSINESS
 from tiffin.producers.mbgr.routing import Router
 
+PAPER_DECAY_PER_DAY = 0.05
 ANY_BUSINESS_SHARE = 0.1
 """Labels whose business is hidden from the network, which trains the user's general vector."""
 
@@ -50,7 +51,9 @@ class Lessons:
         eligible = clicks.is_discovery if config.additions else np.ones(len(clicks), bool)
         self.router = Router(clicks, clicks.business * config.ldr, eligible)
         days_before_last = (clicks.last_time[clicks.user] - clicks.time) / DAY
-        self.decay = 1 / days_before_last.max(initial=1) if config.decay_per_day is None else config.decay_per_day
+        # Logs span days or years, so by default the oldest label of any log weighs 1/e.
+        usual = 1 / days_before_last.max(initial=1) if config.additions else PAPER_DECAY_PER_DAY
+        self.decay = usual if config.decay_per_day is None else config.decay_per_day
         self.weight = _business_weights(catalogue, config)[clicks.business] * np.exp(-self.decay * days_before_last)
 
         first = np.flatnonzero(clicks.is_discovery)
@@ -61,10 +64,9 @@ class Lessons:
         )
         appeal = np.sqrt(np.bincount(clicks.item[first], minlength=len(catalogue)) + 1)[catalogue.offer_item]
         demand = np.sqrt(np.bincount(clicks.business, minlength=len(catalogue.businesses)))
-        share = (demand / max(demand.sum(), 1) / np.bincount(catalogue.offer_business, appeal))[
-            catalogue.offer_business
-        ]
-        self.chance = np.minimum(config.negatives * share * appeal, 1)
+        # Roots favour popular items and large businesses, and still leave draws for the others.
+        share = demand / max(demand.sum(), 1) / np.bincount(catalogue.offer_business, appeal)
+        self.chance = np.minimum(config.negatives * share[catalogue.offer_business] * appeal, 1)
 
     def epoch(self, random: np.random.Generator) -> list[Ints]:
         """Batches of (windows, length) click numbers that cover the log once, or `epoch_events` of it."""

@@ -23,10 +23,15 @@ def total_loss(network: Network, items: Items, lesson: Lesson) -> Tensor:
         info_nce = item_info_nce(network, items, predicted, lesson)
     else:
         info_nce = token_info_nce(network, predicted, items.codes[lesson.target])
-    # Eq. 16. Detached: with a learnable target, making all tokens alike minimises this loss.
-    original = layer_norm(tokens, tokens.shape[-1:]).detach()
-    reconstruction = mse_loss(network.decode(encoded, lesson.business).float(), original) * lesson.item.numel()
+    reconstruction = reconstruction_loss(network, tokens, encoded, lesson.business)
     return ((lesson.weight * info_nce).sum() + config.reconstruction * reconstruction) / config.batch_events
+
+
+def reconstruction_loss(network: Network, tokens: Tensor, encoded: Tensor, business: Tensor) -> Tensor:
+    """Eq. 16, summed over events. (..., width), (..., width), (...,) -> ()"""
+    # Detached: with a learnable target, making all tokens alike minimises this loss.
+    original = layer_norm(tokens, tokens.shape[-1:]).detach()
+    return mse_loss(network.decode(encoded, business), original) * business.numel()
 
 
 def token_info_nce(network: Network, predicted: Tensor, codes: Tensor) -> Tensor:
@@ -44,4 +49,4 @@ def item_info_nce(network: Network, items: Items, predicted: Tensor, lesson: Les
     positive = (queries * targets).sum(dim=1)
     # Finite, so that a label with every negative barred has a loss of zero and not NaN.
     logits = torch.addmm(lesson.correction, queries, negatives.T).masked_fill_(lesson.barred, -60.0)
-    return torch.logaddexp(positive, logits.float().logsumexp(dim=1)) - positive
+    return torch.logaddexp(positive, logits.logsumexp(dim=1)) - positive

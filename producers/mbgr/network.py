@@ -75,7 +75,7 @@ class Network(nn.Module):
     def directions(self, tokens: Tensor) -> Tensor:
         """Unit length as a whole, or in the paper's form token by token."""
         parts = 1 if self.config.additions else self.config.tokens
-        return normalize(tokens.float().unflatten(-1, (parts, -1)), dim=-1).flatten(-2)
+        return normalize(tokens.unflatten(-1, (parts, -1)), dim=-1).flatten(-2)
 
     def _through(self, module: nn.Module, values: Tensor, business: Tensor) -> Tensor:
         changed = module(values, self.businesses(business))

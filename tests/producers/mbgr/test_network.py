@@ -7,7 +7,7 @@ from tests.producers.mbgr.logs import random_clicks
 from tiffin.config.mbgr import MbgrConfig
 from tiffin.producers.mbgr.experts import SharedExperts
 from tiffin.producers.mbgr.lessons import Lesson
-from tiffin.producers.mbgr.losses import item_info_nce, token_info_nce
+from tiffin.producers.mbgr.losses import item_info_nce, reconstruction_loss, token_info_nce
 from tiffin.producers.mbgr.network import Items, Network
 from tiffin.producers.mbgr.views import user_states
 
@@ -75,6 +75,14 @@ def test_in_the_papers_form_inner_products_are_summed_token_log_probabilities():
         network, predicted.expand(12, -1), items.codes
     )
     torch.testing.assert_close(gap, gap[:1].expand(12), atol=1e-4, rtol=0)
+
+
+def test_reconstruction_trains_the_decoder_and_does_not_move_its_target():
+    network, _ = random_network(form="paper")
+    tokens, encoded = torch.randn(5, 16, requires_grad=True), torch.randn(5, 16, requires_grad=True)
+    reconstruction_loss(network, tokens, encoded, torch.ones(5, dtype=torch.long)).backward()
+    assert tokens.grad is None and encoded.grad.any()
+    assert all(weights.grad.any() for weights in network.decoder.parameters())
 
 
 def test_with_every_item_drawn_the_sampled_softmax_is_the_full_one():
