@@ -74,7 +74,7 @@ class Histories:
 
     def places(self, catalogue: Catalogue) -> Floats:
         """(users, 4 * PLACES): x, y, z and share of weight of the user's main places."""
-        weight = self.weight * catalogue.position.any(axis=1)[self.item]
+        weight = self.weight * catalogue.position[self.item].any(axis=1)
         rank = rank_within(self.user, weight)
         kept = rank < PLACES
         places = np.zeros((self.users, 4, PLACES), np.float32)

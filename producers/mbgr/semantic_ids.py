@@ -165,7 +165,7 @@ def _k_means(vectors: Floats, clusters: int, rows: int, seed: int) -> Floats:
     if len(centroids) > clusters:
         means = faiss.Kmeans(vectors.shape[1], clusters, niter=10, seed=seed, min_points_per_centroid=1)
         means.train(centroids)
-        centroids = means.centroids
+        centroids = np.asarray(means.centroids)
     return np.resize(centroids, (rows, vectors.shape[1]))
 
 

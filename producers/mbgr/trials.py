@@ -49,7 +49,7 @@ class Trials:
 
         parts = []
         for number in np.unique(holdout.business):
-            asked, business = np.flatnonzero(holdout.business == number), catalogue.businesses[number]
+            asked, business = np.flatnonzero(holdout.business == number), str(catalogue.businesses[number])
             user_id, times = holdout.readers.user_id[holdout.user[asked]], np.full(len(asked), holdout.cut)
             askers = Askers.look_up(source, user_id, np.full(len(asked), business, object), times)
             offered = catalogue.offer_item[(catalogue.offer_business == number) & catalogue.offer_open]

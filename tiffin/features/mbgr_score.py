@@ -40,7 +40,8 @@ class Mix(NamedTuple):
         return cls.unpack(flat)
 
     @classmethod
-    def unpack(cls, flat: Floats) -> Self:
+    def unpack(cls, flat: Any) -> Self:
+        """Views of one array or tensor, as `pack` lays it out."""
         terms = len(TERM_NAMES)
         layer = flat[terms:-1].reshape(terms + 2, HIDDEN)
         return cls(flat[:terms], layer[:terms], layer[terms], layer[terms + 1], flat[-1:])
