@@ -56,6 +56,16 @@ def test_an_erased_user_is_gone_from_every_space_and_stays_gone(any_shop):
     assert traces(any_shop.workspace) == []
 
 
+def test_a_running_server_forgets_an_erased_user_whose_rows_were_not_yet_loaded(shop):
+    shop.publish(day(1), users=users(1))
+    activate(*shop)
+    shop.publish(day(2), users=users(3))
+    serving = OnlineSource(*shop)
+    assert values(serving, "users", now(), user_id=["annabel", "bob"]) == [3, 4]
+    erase(shop.workspace, "annabel")
+    assert values(serving, "users", now(), user_id=["annabel", "bob"]) == [None, 4]
+
+
 def test_an_erasure_cut_short_is_finished_by_the_next_and_reaches_milvus(shop, monkeypatch):
     def killed(*args):
         raise KeyboardInterrupt

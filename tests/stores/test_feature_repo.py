@@ -88,30 +88,32 @@ def test_a_teams_repository_gains_the_views_on_feasts_own_engines(shop, tmp_path
     assert joined["vector"].to_pylist() == [[1, 1], [2, 2]]
 
 
-@pytest.mark.parametrize("writes", range(3))
-def test_a_kill_at_any_step_of_publishing_leaves_every_view_whole(shop, monkeypatch, writes):
+@pytest.mark.parametrize(("number", "writes"), [(2, 0), (2, 1), (2, 3), (4, 0), (4, 1)])
+def test_a_kill_while_any_part_is_written_changes_no_view(shop, monkeypatch, number, writes):
+    """On day 2 it is a backfill, which also restates day 3."""
+
     def publish(number):
         shop.publish(day(number), users=scores("user_id", a=number, b=number), items=scores(a=number, b=number))
 
+    def told(instant):
+        activate(*shop)
+        sources, views = (OnlineSource(*shop), OfflineSource(*shop)), {"users": "user_id", "items": "item_id"}
+        return {n for one in sources for view, key in views.items() for n in values(one, view, instant, **{key: "ab"})}
+
     write, left = History.write, iter(range(writes, -1, -1))
 
-    def dying(self, part, pieces):
+    def dying(self, part, pieces, folder):
         def cut():
             yield from pieces
             raise KeyboardInterrupt
 
-        write(self, part, pieces if next(left) else cut())
+        write(self, part, pieces if next(left) else cut(), folder)
 
     shop.publish(day(1), users=scores("user_id", a=3, b=3), items=scores(a=3, b=3))
     publish(3)
-    activate(*shop)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(History, "write", dying)
-        publish(2)
-    for finished in (False, True):
-        activate(*shop)
-        for source in (OnlineSource(*shop), OfflineSource(*shop)):
-            for view, key in (("users", "user_id"), ("items", "item_id")):
-                assert values(source, view, day(4), **{key: "ab"}) == [3, 3]
-                assert values(source, view, day(2), **{key: "ab"}) in ([[2, 2]] if finished else [[2, 2], [3, 3]])
-        publish(2)
+        publish(number)
+    assert told(day(number)) == told(day(5)) == {3}
+    publish(number)
+    assert (told(day(number)), told(day(5))) == ({number}, {max(number, 3)})

@@ -1,4 +1,3 @@
-import itertools
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from functools import partial
@@ -35,15 +34,15 @@ def running(shop):
         yield hot, source
 
 
-def test_a_snapshot_supersedes_updates_but_keeps_closures_and_additions(shop, running):
+def test_a_snapshot_supersedes_updates_but_keeps_additions(shop, running):
     hot, source = running
     hot.push("items", scores(a=10, new=11))
-    hot.close_entities("items", items("b"))
-    assert served(shop, source, ["a", "b", "c", "new"]) == [10, None, 3, 11]
+    assert served(shop, source, ["a", "b", "c", "new"]) == [10, 2, 3, 11]
     assert read_view(shop.space, "items") == scores(a=1, b=2, c=3)
-    shop.publish(now(), items=scores(a=1, b=20, c=30))
+    shop.publish(now(), items=scores(a=1, b=20))
     activate(*shop)
-    assert served(shop, source, ["a", "b", "c", "new"]) == [1, None, 30, 11]
+    assert served(shop, source, ["a", "b", "c", "new"]) == [1, 20, None, 11]
+    hot.push("items", scores(b=5))
     hot.withdraw("items", items("b", "new"))
     assert served(shop, source, ["b", "new"]) == [20, None]
 
@@ -51,11 +50,22 @@ def test_a_snapshot_supersedes_updates_but_keeps_closures_and_additions(shop, ru
 def test_a_backfill_leaves_hot_rows_standing(shop, running):
     hot, source = running
     hot.push("items", scores(new=11))
-    hot.close_entities("items", items("b"))
     shop.publish(now(), items=scores(a=1, b=2))
     shop.publish(day(2), items=scores(a=5, b=6, new=7))
     activate(*shop)
-    assert served(shop, source, ["a", "b", "new"]) == [1, None, 11]
+    assert served(shop, source, ["a", "b", "new"]) == [1, 2, 11]
+
+
+def test_a_withdrawn_update_does_not_hide_a_backdated_snapshot_after_a_sweep(shop, running):
+    hot, source = running
+    hot.push("items", scores(a=10, new=11))
+    hot.withdraw("items", items("a", "new"))
+    shop.publish(day(2), items=scores(a=5, new=7))
+    hot.sweep()
+    assert served(shop, source, ["a", "new"]) == [5, 7]
+    parts = History(shop.space, "items").parts()
+    hot.sweep()
+    assert History(shop.space, "items").parts() == parts
 
 
 def test_training_reproduces_what_was_served_around_each_update(shop):
@@ -80,27 +90,6 @@ def test_the_snapshot_answers_again_when_an_update_expires(shop, running):
     hot.push("items", scores(b=10, brief=11), expires_at=to_micros(now()))
     hot.sweep()
     assert served(shop, source, ["a", "b", "brief"]) == [10, 2, None]
-
-
-def test_replays_and_reordering_end_in_the_same_state(shop, running):
-    hot, source = running
-    orders = list(itertools.permutations(range(3)))
-    ids = [f"store{number}" for number in range(len(orders))]
-    for key, order in zip(ids, orders, strict=True):
-        for message in order * 2:
-            sent_at = to_micros(day(5 + message))
-            if message == 1:
-                hot.close_entities("items", items(key), sent_at=sent_at)
-            else:
-                hot.push("items", scores(**{key: message + 1}), sent_at=sent_at)
-    assert served(shop, source, ids) == [3] * len(ids)
-
-
-def test_a_message_from_before_a_rebuild_does_not_undo_it(shop, running):
-    hot, source = running
-    hot.close_entities("items", items("b", "c"), sent_at=to_micros(day(-2)))
-    hot.push("items", scores(a=10, b=20, new=11), sent_at=to_micros(day(-1)))
-    assert served(shop, source, ["a", "b", "c", "new"]) == [1, 2, None, 11]
 
 
 def test_five_thousand_updates_from_two_writers_grow_neither_registry_nor_folder(any_shop):
@@ -128,7 +117,7 @@ def test_an_update_that_met_an_outage_arrives_when_it_is_sent_again(shop, tmp_pa
         use_redis(shop.workspace.feature_repo, port)
         activate(*shop)
     with HotUpdates(*shop) as hot:
-        send = partial(hot.push, "users", scores("user_id", a=2), sent_at=to_micros(day(2)))
+        send = partial(hot.push, "users", scores("user_id", a=2))
         with pytest.raises(Unreachable):
             send()
         with redis_server(tmp_path, port):
@@ -151,4 +140,6 @@ def test_a_bad_update_is_refused_whole(shop, running):
     hot, source = running
     with pytest.raises(TiffinError, match="NaN"):
         hot.push("items", scores(a=5, b=float("nan")))
+    with pytest.raises(TiffinError, match="more than one row"):
+        hot.push("items", scores(a=5).take([0, 0]))
     assert served(shop, source, "ab") == [1, 2]

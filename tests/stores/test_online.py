@@ -49,6 +49,34 @@ def test_a_running_source_follows_refreshes_and_removals(any_shop):
     assert source.data_until(times(day(3))).tolist() == times(day(2)).tolist()
 
 
+def test_serving_does_not_lag_the_history_before_the_online_store_is_loaded(any_shop):
+    any_shop.publish(day(1), users=every_type("user_id", ODD_IDS[:6]))
+    activate(*any_shop)
+    running, keys = OnlineSource(*any_shop), texts(*ODD_IDS)
+    for number, loaded in [(2, False), (3, False), (3, True), (4, False)]:
+        any_shop.publish(day(number), users=every_type("user_id", ODD_IDS[number:], number))
+        if loaded:
+            activate(*any_shop)
+        for asked in (times(*[day(number - 0.5)] * len(keys)), times(*[day(9)] * len(keys))):
+            expected = answers(OfflineSource(*any_shop).lookup("users", asked, user_id=keys))
+            for source in (running, OnlineSource(*any_shop)):
+                assert answers(source.lookup("users", asked, user_id=keys)) == expected
+
+
+def test_views_with_one_key_keep_their_own_entities(shop):
+    shop.publish(day(1), few=scores(b=1), many=scores(a=2, b=3, c=4))
+    source, ids, asked = OnlineSource(*shop), texts("c", "b", "d"), times(*[day(3)] * 3)
+
+    def told():
+        return [source.lookup(view, asked, item_id=ids).take("vector")[:, 0].tolist() for view in ("few", "many")]
+
+    assert told() == [[0, 1, 0], [4, 3, 0]]
+    shop.publish(day(2), few=scores(d=5))
+    assert told() == [[0, 0, 5], [4, 3, 0]]
+    ids[0] = "a"
+    assert told() == [[0, 0, 5], [2, 3, 0]]
+
+
 def test_corrections_reach_the_online_store_and_backfills_do_not(any_shop):
     for number, value in [(2, 1), (2, 7), (1, 9)]:
         any_shop.publish(day(number), users=scores("user_id", a=value, **({"b": 1} if number == 1 else {})))

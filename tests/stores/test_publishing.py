@@ -1,11 +1,15 @@
+from datetime import timedelta
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.stores.builders import ODD_IDS, answers, day, every_type, scores, texts, times, values
+from tiffin.clock import now
 from tiffin.errors import TiffinError
-from tiffin.stores import OfflineSource, Ragged, publish, read_view, view_table, views
+from tiffin.stores import OfflineSource, Ragged, publish, publish_live, read_view, view_table, views
+from tiffin.stores.history import LEAD
 
 
 def stored_rows(shop, view):
@@ -27,6 +31,20 @@ def test_a_vector_servable_on_wednesday_is_absent_from_tuesday(shop):
     source = OfflineSource(*shop)
     assert values(source, "items", tuesday, item_id=["a"]) == [None]
     assert values(source, "items", wednesday, item_id=["a", "b", None]) == [1, None, None]
+
+
+def test_a_live_snapshot_is_stamped_after_its_tables_were_made_and_checked(shop):
+    made = []
+
+    def tables():
+        yield "items", scores(a=1)
+        made.append(now())
+
+    rows, servable_at = publish_live(*shop, tables(), day(1))
+    assert rows == {"items": 1}
+    assert made[0] < servable_at < now() + timedelta(microseconds=LEAD)
+    source = OfflineSource(*shop)
+    assert [values(source, "items", instant, item_id="a") for instant in (made[0], servable_at)] == [[None], [1]]
 
 
 def test_a_row_is_returned_once_however_many_keys_it_answers(shop):

@@ -75,9 +75,8 @@ def test_a_server_named_by_uri_follows_updates_snapshots_and_drops(lite, tmp_pat
 
         assert ranked() == ["", "b", "a", None]
         hot.push("items", scores(new=9))
-        hot.close_entities("items", view_table(item_id=["b"]))
-        assert ranked() == ["new", "", "a", None]
-        shop.publish(day(2), items=scores(a=20, b=30))
+        assert ranked() == ["new", "", "b", "a"]
+        shop.publish(day(2), items=scores(a=20))
         activate(*shop)
         assert ranked() == ["a", "new", None, None]
         drop(*shop)

@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from types import ModuleType
 
-from tiffin.stores.activation import activate, activate_feast, activate_milvus, drop
+from tiffin.stores.activation import activate, activate_feast, drop
 from tiffin.stores.columns import ragged, searchable, to_matrix, vectors, view_table
 from tiffin.stores.found import Found, Ragged, Source, Unreachable
 from tiffin.stores.history import read_view, views
@@ -12,7 +12,7 @@ from tiffin.stores.hot import HotUpdates
 from tiffin.stores.memory import MemorySource
 from tiffin.stores.offline import OfflineSource
 from tiffin.stores.online import OnlineSource
-from tiffin.stores.publishing import publish
+from tiffin.stores.publishing import publish, publish_live
 from tiffin.stores.repo import copy_feature_repo
 from tiffin.stores.search import Hits, VectorIndex
 
@@ -29,10 +29,10 @@ __all__ = [
     "VectorIndex",
     "activate",
     "activate_feast",
-    "activate_milvus",
     "copy_feature_repo",
     "drop",
     "publish",
+    "publish_live",
     "ragged",
     "read_view",
     "searchable",

@@ -31,11 +31,6 @@ def activate_feast(workspace: Workspace, space: Space) -> None:
                 feast_online.load(store, history)
 
 
-def activate_milvus(workspace: Workspace, space: Space) -> None:
-    with closing(Milvus(workspace)) as milvus:
-        _load_collections(milvus, space)
-
-
 def drop(workspace: Workspace, space: Space) -> None:
     """Remove a space from Feast and Milvus. Its folder, which says what there is to remove, is left to the caller."""
     from tiffin.stores import feast_online

@@ -1,10 +1,7 @@
 """A view held in the serving process and kept current with its history."""
 
-import os
 import threading
-import time
-from collections.abc import Hashable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,47 +11,20 @@ from tiffin.arrays import Ints, Texts, Times
 from tiffin.stores.asof import micros
 from tiffin.stores.columns import TIMESTAMP, to_found
 from tiffin.stores.found import Found, Ragged
-from tiffin.stores.history import CREATED, EXPIRES, KIND, NEVER, REMOVED, History, Kind, Part, Selection
-from tiffin.stores.memory import entities, rows_of
+from tiffin.stores.history import CREATED, EXPIRES, KIND, NEVER, REMOVED, History, Kind, Part, Selection, now
+from tiffin.stores.numbering import Numbering
+from tiffin.stores.watch import Watch
 
 # The two versions that end every chain: the entity did not exist, or only the history knows what it was.
 _ABSENT, _UNKNOWN = 0, 1
 _VERSION = np.dtype([(name, np.int64) for name in ("stamp", "expires", "row", "previous", "snapshot")])
-_CLOCK_TICK_NS = 2_000_000_000
-
-
-class Watch:
-    """Tells, at the cost of one `stat`, whether a folder's listing has changed since `seen` was last called."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = str(folder)
-        self._settled: int | None = None
-        self._names: list[str] | None = None
-        self._pending: tuple[int | None, list[str] | None] = None, None
-
-    def changed(self) -> bool:
-        try:
-            modified = os.stat(self._folder).st_mtime_ns  # noqa: PTH116
-            if modified == self._settled:
-                return False
-            # A second change within one tick of the file system's clock would leave the time as it is.
-            settled = time.time_ns() - modified > _CLOCK_TICK_NS
-            self._pending = modified if settled else None, os.listdir(self._folder)  # noqa: PTH208
-        except FileNotFoundError:
-            return False
-        if self._pending[1] == self._names:
-            self.seen()
-        return self._pending[1] != self._names
-
-    def seen(self) -> None:
-        self._settled, self._names = self._pending
 
 
 class ViewCache:
     """The latest snapshot, and every hot update since it was read, as a chain of versions per entity."""
 
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, history: History, numbering: Numbering) -> None:
+        self._history, self._numbering = history, numbering
         self._watch, self._lock = Watch(history.folder), threading.Lock()
         self._since: int | None = None
         self._follow()
@@ -63,7 +33,8 @@ class ViewCache:
         """None if the answer lies further back than the cache goes."""
         with self._lock:
             self._follow()
-            chosen = rows_of(self._newest, keys, _ABSENT)
+            # Entities that only other views have may lie beyond the array, whose last entry is always _ABSENT.
+            chosen = self._newest.take(self._numbering.find(keys), mode="clip")
             versions, found = self._versions.filled, self._found
             if times.min(initial=NEVER) >= self._last_stamp and times.max(initial=0) < self._first_expiry:
                 return Found(found.columns, found.lists, versions["row"][chosen])
@@ -79,7 +50,7 @@ class ViewCache:
             # Whatever fails below, the next look-up starts afresh.
             since, self._since = self._since, None
             new = [part for part in parts if since is None or part.created > since]
-            if since is None or not all(part.hot for part in new) or self._snapshot_at > time.time_ns() // 1000:
+            if since is None or not all(part.hot for part in new) or self._snapshot_at > now():
                 self._reload(parts)
             elif new:
                 rows = self._history.rows(new)
@@ -89,7 +60,7 @@ class ViewCache:
 
     def _reload(self, parts: list[Part]) -> None:
         self._snapshot_at = max((part.last for part in parts if not part.hot), default=0)
-        self._newest: dict[Hashable, int] = {}
+        self._newest = np.full(1, _ABSENT)
         ends = [(-NEVER, NEVER, -1, end, end) for end in (_ABSENT, _UNKNOWN)]
         self._versions = _Growing(np.array(ends, _VERSION))
         self._last_stamp, self._first_expiry = -NEVER, NEVER
@@ -100,31 +71,33 @@ class ViewCache:
     def _append(self, rows: Selection, *, chained: bool) -> None:
         """`chained`: no version lies between those held and these, which are in order."""
         index, first = rows.index, len(self._versions.filled)
-        names = list(entities({name: index[name].to_numpy() for name in self._history.keys}))
+        entities = self._numbering.add({name: index[name].to_numpy() for name in self._history.keys})
+        self._newest = np.append(
+            self._newest, np.full(max(entities.max(initial=0) + 2 - len(self._newest), 0), _ABSENT)
+        )
         numbers = np.arange(first, first + len(index))
         held = len(self._arrays[TIMESTAMP].filled) if self._arrays else 0
         removed = index[REMOVED].to_numpy()
         versions = np.empty(len(index), _VERSION)
         versions["stamp"], versions["expires"] = micros(index[TIMESTAMP]), index[EXPIRES].to_numpy()
         versions["row"] = np.where(removed, -1, held + np.cumsum(~removed) - 1)
-        earlier = np.array([self._newest.get(name, _ABSENT) for name in names], np.int64)
+        earlier = self._newest[entities]
         lasting = index[KIND].to_numpy() == Kind.SNAPSHOT
         versions["snapshot"] = np.where(lasting, numbers, self._versions.filled["snapshot"][earlier])
         if chained:
-            versions["previous"] = self._chain(names, numbers)
+            versions["previous"] = self._chain(entities, numbers)
         else:
             versions["previous"] = _UNKNOWN
-            self._newest.update(zip(names, numbers.tolist(), strict=True))
+            self._newest[entities] = numbers
         self._versions.extend(versions)
         self._last_stamp = int(versions["stamp"].max(initial=self._last_stamp))
         self._first_expiry = int(versions["expires"].min(initial=self._first_expiry))
         self._hold(rows.present())
 
-    def _chain(self, names: list[Hashable], numbers: Ints) -> list[int]:
-        previous = []
-        for name, number in zip(names, numbers.tolist(), strict=True):
-            previous.append(self._newest.get(name, _ABSENT))
-            self._newest[name] = number
+    def _chain(self, entities: Ints, numbers: Ints) -> Ints:
+        previous = np.empty_like(numbers)
+        for at, entity in enumerate(entities):
+            previous[at], self._newest[entity] = self._newest[entity], numbers[at]
         return previous
 
     def _hold(self, rows: Selection) -> None:

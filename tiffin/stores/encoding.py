@@ -1,9 +1,11 @@
 """Feast's online bytes, made a column at a time where Feast makes a protobuf message per value."""
 
 import struct
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import accumulate, chain
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +15,7 @@ from feast import ValueType
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.type_map import python_values_to_proto_values
 
-from tiffin.arrays import Ints, Times
+from tiffin.arrays import Floats, Ints, Times
 from tiffin.stores.columns import whole
 from tiffin.stores.found import Ragged
 
@@ -121,23 +123,33 @@ def encode_timestamps(seconds: Ints, nanos: Ints, created: Times | None) -> pa.A
     return _concatenated(*(pc.if_else(n == 0, b"", _fields(field, pa.array(n))) for field, n in enumerate(numbers, 1)))
 
 
-def decode_values(values: Sequence[bytes], kind: pa.DataType) -> Any:
-    """A column of one of Tiffin's views: an array, or `Ragged`."""
-    if pa.types.is_fixed_size_list(kind) and kind.value_type == pa.float32():
-        size = 4 * kind.list_size
-        return np.frombuffer(b"".join([value[-size:] for value in values]), np.float32).reshape(-1, kind.list_size)
+def decoder(kind: pa.DataType) -> Callable[[Sequence[bytes]], Any]:
+    """What turns values of one of Tiffin's columns into an array, or `Ragged`."""
     nested = pa.types.is_nested(kind)
     field, dtype = _DECODED[kind.value_type if nested else kind]
+    read = attrgetter(f"{field}_list_val.val" if nested else f"{field}_val")
     if not nested:
-        return np.array([getattr(Value.FromString(value), f"{field}_val") for value in values], dtype)
-    items: list[Any] = []
-    offsets = [0]
-    for value in values:
-        items += getattr(Value.FromString(value), f"{field}_list_val").val[:]
-        offsets.append(len(items))
-    if pa.types.is_fixed_size_list(kind):
-        return np.array(items, dtype).reshape(-1, kind.list_size)
-    return Ragged(np.array(items, dtype), np.array(offsets))
+        return lambda values: np.array([read(Value.FromString(value)) for value in values], dtype)
+
+    def lists(values: Sequence[bytes]) -> Ragged:
+        rows = [read(Value.FromString(value)) for value in values]
+        offsets = np.array([0, *accumulate(map(len, rows))])
+        if dtype is np.float32:
+            return Ragged(_packed_floats(values, map(len, rows)), offsets)
+        return Ragged(np.array(list(chain.from_iterable(row[:] for row in rows)), dtype), offsets)
+
+    if not pa.types.is_fixed_size_list(kind):
+        return lists
+    width = kind.list_size
+    if dtype is np.float32:
+        return lambda values: _packed_floats(values, [width] * len(values)).reshape(-1, width)
+    return lambda values: lists(values).values.reshape(-1, width)
+
+
+def _packed_floats(values: Sequence[bytes], counts: Iterable[int]) -> Floats:
+    """A list's floats are the last bytes of its message, as they lie in memory."""
+    tails = [value[len(value) - 4 * count :] for value, count in zip(values, counts, strict=True)]
+    return np.frombuffer(b"".join(tails), np.float32)
 
 
 _DECODED = {pa.float32(): ("float", np.float32), pa.int64(): ("int64", np.int64), pa.string(): ("string", object)}

@@ -41,7 +41,7 @@ def anchored(source: DataSource, config: RepoConfig) -> DataSource:
 
 @contextmanager
 def view_files(view: FeatureView, config: RepoConfig) -> Iterator[ViewFiles | None]:
-    """None unless `view` has text or integer keys, and local Parquet files that all have the same columns."""
+    """None unless `view` has text or integer keys, and local Parquet files that agree on its columns."""
     source = anchored(view.batch_source, config)
     keys = [column.name for column in view.entity_columns]
     local = type(source) is FileSource and Path(source.path).exists()
@@ -59,10 +59,12 @@ def view_files(view: FeatureView, config: RepoConfig) -> Iterator[ViewFiles | No
         key_columns = {name: original.get(name, name) for name in keys}
         features = {feature.name: original.get(feature.name, feature.name) for feature in view.features}
         order = [original.get(name, name) for name in (source.timestamp_field, source.created_timestamp_column) if name]
+        needed = {*key_columns.values(), *features.values(), *order}
+        types = [{field.name: field.type for field in schema if field.name in needed} for schema in schemas]
         covered = (
-            schemas
-            and all(schema == schemas[0] for schema in schemas)
-            and {*key_columns.values(), *features.values(), *order} <= set(schemas[0].names)
-            and all(pa.types.is_timestamp(schemas[0].field(name).type) for name in order)
+            types
+            and types[0].keys() == needed
+            and all(kinds == types[0] for kinds in types)
+            and all(pa.types.is_timestamp(types[0][name]) for name in order)
         )
-        yield ViewFiles(ParquetRows(paths, schemas[0]), key_columns, features, order) if covered else None
+        yield ViewFiles(ParquetRows(paths, pa.schema(types[0])), key_columns, features, order) if covered else None

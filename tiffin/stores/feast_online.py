@@ -14,11 +14,11 @@ from yaml import YAMLError
 from tiffin.errors import TiffinError
 from tiffin.stores.asof import micros
 from tiffin.stores.columns import TIMESTAMP
-from tiffin.stores.encoding import Encoded, encode, encode_keys
+from tiffin.stores.encoding import Encoded, encode, encode_keys, key_prefix, text_key
 from tiffin.stores.feast_definitions import SPACE_TAG, definitions_of, feast_field
 from tiffin.stores.feast_engine import WRITE_TIMEOUT, BulkStore, bulk_store
 from tiffin.stores.found import Unreachable
-from tiffin.stores.history import CREATED, History
+from tiffin.stores.history import CREATED, History, Part
 from tiffin.stores.locks import locked
 from tiffin.workspace import Space, Workspace
 
@@ -70,14 +70,22 @@ def unregister(workspace: Workspace, space: Space) -> None:
 
 def load(store: BulkStore, history: History) -> None:
     """Write the rows that the store has not had yet. Any number of processes may do so at once."""
-    bookmark = history.fill(pa.table({name: [_BOOKMARK] for name in history.keys}))
-    (mark,) = store.read(history.name, [], entity_keys(history, bookmark))
-    since = mark[0] if mark else 0
+    since = loaded_until(store, history)
     with history.reading() as parts:
         if parts and parts[-1].created > since:
-            pieces = history.changes(parts, since).stream()
-            store.write(history.name, (_encoded(history, piece) for piece in pieces))
+            store.write(history.name, encoded_changes(history, parts, since))
+            bookmark = pa.table({name: [_BOOKMARK] for name in history.keys})
             store.write(history.name, [_encoded(history, history.fill(bookmark, **{TIMESTAMP: parts[-1].created}))])
+
+
+def loaded_until(store: BulkStore, history: History) -> int:
+    """When the last part that the store has had was created, or 0."""
+    (mark,) = store.read(history.name, [], [key_prefix(history.keys) + text_key(_BOOKMARK) * len(history.keys)])
+    return mark[0] if mark else 0
+
+
+def encoded_changes(history: History, parts: Sequence[Part], since: int) -> Iterator[Encoded]:
+    return (_encoded(history, piece) for piece in history.changes(parts, since).stream())
 
 
 def entity_keys(history: History, rows: pa.Table) -> Sequence[bytes]:

@@ -5,6 +5,7 @@ is a row whose features are null. A snapshot holds its differences from the one 
 """
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import astuple, dataclass
@@ -28,8 +29,10 @@ from tiffin.workspace import Space
 
 CREATED = "created_timestamp"
 ORDER = (TIMESTAMP, CREATED)
-REMOVED, KIND, SENT, EXPIRES, DIGEST = (f"tiffin_{name}" for name in ("removed", "kind", "sent", "expires", "digest"))
+REMOVED, KIND, EXPIRES, DIGEST = (f"tiffin_{name}" for name in ("removed", "kind", "expires", "digest"))
 NEVER = 2**62
+LEAD = 30_000
+"""Rows join the history this many microseconds before they become servable, so that it shows what was served."""
 
 _INSTANT = pa.timestamp("us", "UTC")
 BOOKKEEPING = {
@@ -37,7 +40,6 @@ BOOKKEEPING = {
     CREATED: _INSTANT,
     REMOVED: pa.bool_(),
     KIND: pa.int8(),
-    SENT: pa.int64(),
     EXPIRES: pa.int64(),
     DIGEST: pa.int64(),
 }
@@ -49,10 +51,8 @@ class Kind(IntEnum):
     SNAPSHOT = 0
     UPDATE = 1
     """A hot update. The next snapshot that has the entity supersedes it."""
-    CLOSURE = 2
-    """A hot removal. It outlasts snapshots."""
-    LAPSED = 3
-    """The snapshots' row again, after a hot update that has expired or came too late."""
+    LAPSED = 2
+    """The snapshots' row again, after a hot update that has expired or was withdrawn."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ class Selection:
     def where(self, mask: Any) -> "Selection":
         return Selection(self.files, self.index.filter(mask))
 
-    def of_kind(self, *kinds: Kind) -> "Selection":
-        return self.where(np.isin(self.index[KIND], kinds))
+    def of_kind(self, kind: Kind) -> "Selection":
+        return self.where(self.index[KIND].to_numpy() == kind)
 
     def among(self, entities: pa.Table) -> "Selection":
         return self.where(positions_in(self.index, entities, key_names(self.index.schema)) >= 0)
@@ -176,7 +176,7 @@ class History:
 
     def next_created(self) -> int:
         """Later than every part so far, even if the clock was set back."""
-        return max([clock.to_micros(clock.now()), *(part.created + 1 for part in self.parts())])
+        return max([now(), *(part.created + 1 for part in self.parts())])
 
     def rows(self, parts: Iterable[Part]) -> Selection:
         files = ParquetRows([self.folder / part.name for part in parts], self.stored)
@@ -191,7 +191,7 @@ class History:
         """The hot rows that no snapshot has superseded at `instant`."""
         oldest = min((part.first for part in parts if part.hot), default=NEVER)
         state = self.rows(part for part in parts if part.last >= oldest).at(instant)
-        return state.of_kind(Kind.UPDATE, Kind.CLOSURE, Kind.LAPSED)
+        return state.where(state.index[KIND].to_numpy() != Kind.SNAPSHOT)
 
     def changes(self, parts: Sequence[Part], since: int) -> Selection:
         """The current rows that were created after `since`."""
@@ -201,7 +201,7 @@ class History:
 
     def fill(self, rows: pa.Table, **values: Any) -> pa.Table:
         """`rows` in a part's schema, with `values` set. Features that it lacks are null."""
-        defaults = {REMOVED: False, KIND: Kind.SNAPSHOT, SENT: 0, EXPIRES: NEVER, DIGEST: 0}
+        defaults = {REMOVED: False, KIND: Kind.SNAPSHOT, EXPIRES: NEVER, DIGEST: 0}
         given = defaults | dict(zip(rows.column_names, rows.columns, strict=True)) | values
         return pa.table([_repeated(given.get(field.name), field.type, len(rows)) for field in self.stored], self.stored)
 
@@ -209,8 +209,9 @@ class History:
         """Rows that are not removals, in the view's own schema."""
         return rows.select(self.schema.names).cast(self.schema)
 
-    def write(self, part: Part, pieces: Iterable[pa.Table]) -> None:
-        with staged(self.folder / part.name) as draft, self._writer(draft) as writer:
+    def write(self, part: Part, pieces: Iterable[pa.Table], folder: Path | None = None) -> None:
+        """Into the history, or into a `folder` from which the caller moves it there."""
+        with staged((folder or self.folder) / part.name) as draft, self._writer(draft) as writer:
             for piece in pieces:
                 if len(piece):
                     writer.write_table(piece, _ROW_GROUP)
@@ -228,6 +229,14 @@ class History:
             compression={paths[name]: "none" if name in floats else "snappy" for name in paths},
             write_statistics=[*self.keys, TIMESTAMP],
         )
+
+
+def now() -> int:
+    return clock.to_micros(clock.now())
+
+
+def wait_until(instant: int) -> None:
+    time.sleep(max(instant - now(), 0) / clock.SECOND)
 
 
 def histories(space: Space) -> list[History]:

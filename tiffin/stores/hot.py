@@ -1,24 +1,34 @@
 """Changes to single entities between snapshots."""
 
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
+from functools import partial
 
-import numpy as np
 import pyarrow as pa
 
-from tiffin import clock
 from tiffin.arrays import Times
 from tiffin.errors import TiffinError
-from tiffin.stores.asof import newest, positions_in
-from tiffin.stores.checks import checked, without_users
+from tiffin.stores.asof import micros, newest, positions_in
+from tiffin.stores.checks import check_distinct, checked, without_users
 from tiffin.stores.columns import TIMESTAMP
-from tiffin.stores.history import CREATED, EXPIRES, KIND, NEVER, ORDER, REMOVED, SENT, History, Kind, Part, histories
+from tiffin.stores.history import (
+    CREATED,
+    EXPIRES,
+    KIND,
+    LEAD,
+    NEVER,
+    ORDER,
+    REMOVED,
+    History,
+    Kind,
+    Part,
+    histories,
+    now,
+    wait_until,
+)
 from tiffin.stores.milvus import Milvus, searched_columns
 from tiffin.workspace import Space, Workspace
 
-# A row is stamped this far ahead, so that it is on disk by then and history shows what was served.
-_LEAD = 30_000
 _COMPACT_FROM = 16
 _LARGE_PART_BYTES = 2 << 20
 
@@ -44,56 +54,36 @@ class HotUpdates(AbstractContextManager["HotUpdates"]):
         self._store.close()
         self._milvus.close()
 
-    def push(
-        self, view: str, table: pa.Table, *, expires_at: int | Times | None = None, sent_at: int | Times | None = None
-    ) -> None:
-        """Add or change entities, until they expire or a later snapshot has them.
-
-        With `sent_at`, a row is passed over if one sent no earlier came before it, or a snapshot has rebuilt it since.
-        """
+    def push(self, view: str, table: pa.Table, *, expires_at: int | Times | None = None) -> None:
+        """Add or change entities, until they expire or a later snapshot has them."""
         history = History(self._space, view)
         if expires_at is not None and "user_id" in history.keys:
             raise TiffinError(f"View {view} is keyed by user, and a user's rows cannot expire.")
         marks = {KIND: Kind.UPDATE, EXPIRES: NEVER if expires_at is None else expires_at}
-        self._send(history, history.fill(checked(view, table, history.schema), **marks), sent_at)
-
-    def close_entities(self, view: str, keys: pa.Table, *, sent_at: int | Times | None = None) -> None:
-        """Stop serving entities, whatever later snapshots say, until they are pushed again."""
-        history = History(self._space, view)
-        self._send(history, history.fill(_keys(history, keys), **{KIND: Kind.CLOSURE, REMOVED: True}), sent_at)
+        rows = history.fill(checked(view, table, history.schema), **marks)
+        check_distinct(view, rows)
+        self._add(history, lambda parts: rows)
 
     def withdraw(self, view: str, keys: pa.Table) -> None:
-        """Undo entities' hot updates and closures, so that the snapshots answer for them again."""
+        """Undo entities' hot updates, so that the snapshots answer for them again."""
         history = History(self._space, view)
 
         def withdrawn(parts: list[Part]) -> pa.Table:
-            hot = history.hot_state(parts).of_kind(Kind.UPDATE, Kind.CLOSURE).among(_keys(history, keys))
-            return _lapsed(history, parts, hot.index)
+            return _lapsed(history, parts, history.hot_state(parts).of_kind(Kind.UPDATE).among(keys).index)
 
         self._add(history, withdrawn)
 
     def sweep(self) -> None:
-        """Withdraw what has expired. Tiffin's sources need no sweep; Milvus and Feast's own readers do."""
+        """Withdraw what has expired. Tiffin's sources need no sweep for that; Milvus and Feast's own readers do."""
         for history in histories(self._space):
             if any(part.hot for part in history.parts()):
-                self._sweep(history)
-
-    def _sweep(self, history: History) -> None:
-        def expired(parts: list[Part]) -> pa.Table:
-            hot = history.hot_state(parts).index
-            return _lapsed(history, parts, hot.filter(hot[EXPIRES].to_numpy() <= _now()))
-
-        self._add(history, expired)
-
-    def _send(self, history: History, rows: pa.Table, sent_at: int | Times | None) -> None:
-        rows = newest(history.fill(rows, **{SENT: _now() if sent_at is None else sent_at}), history.keys, [SENT])
-        self._add(history, lambda parts: rows if sent_at is None else _still_news(history, parts, rows))
+                self._add(history, partial(_outdated, history))
 
     def _add(self, history: History, choose: Callable[[list[Part]], pa.Table]) -> None:
         with history.adding():
             parts = history.parts()
             rows = without_users(choose(parts), self._workspace.erased() if "user_id" in history.keys else frozenset())
-            stamp = max([_now() + _LEAD, *(part.last + 1 for part in parts if part.hot)])
+            stamp = max([now() + LEAD, *(part.last + 1 for part in parts if part.hot)])
             if len(rows):
                 created = history.next_created()
                 stamped = history.fill(rows, **{TIMESTAMP: stamp, CREATED: created})
@@ -102,7 +92,7 @@ class HotUpdates(AbstractContextManager["HotUpdates"]):
         self._load(history)
         _compact(history)
         if len(rows):
-            time.sleep(np.clip(stamp - _now(), 0, _LEAD) / clock.SECOND)
+            wait_until(min(stamp, now() + LEAD))
 
     def _load(self, history: History) -> None:
         from tiffin.stores import feast_online
@@ -116,18 +106,12 @@ class HotUpdates(AbstractContextManager["HotUpdates"]):
             self._milvus.load(history, column)
 
 
-def _still_news(history: History, parts: list[Part], rows: pa.Table) -> pa.Table:
-    """The rows that nothing sent or rebuilt since has overtaken."""
-    pushed = history.rows(part for part in parts if part.hot).among(rows).at().index
-    latest = np.append(pushed[SENT], -NEVER)[positions_in(rows, pushed, history.keys)]
-    rows = rows.filter(rows[SENT].to_numpy() > latest)
-    rebuilt_at = max((part.last for part in parts if not part.hot), default=-NEVER)
-    late = (rows[SENT].to_numpy() < rebuilt_at) & (rows[KIND].to_numpy() == Kind.UPDATE)
-    if not late.any():
-        return rows
-    late &= positions_in(rows, history.snapshot_state(parts).present().index, history.keys) >= 0
-    # Written down all the same: it may reopen a closed entity, and it outranks whatever was sent before it.
-    return pa.concat_tables([rows.filter(~late), _lapsed(history, parts, rows.filter(late))])
+def _outdated(history: History, parts: list[Part]) -> pa.Table:
+    """The snapshots' rows for updates that have expired, and for lapsed rows that hide a backdated snapshot."""
+    hot = history.hot_state(parts).index
+    stamp, created = max(((part.last, part.created) for part in parts if not part.hot), default=(0, 0))
+    hiding = (hot[KIND].to_numpy() == Kind.LAPSED) & (micros(hot[TIMESTAMP]) > stamp) & (micros(hot[CREATED]) < created)
+    return _lapsed(history, parts, hot.filter(hiding | (hot[EXPIRES].to_numpy() <= now())))
 
 
 def _lapsed(history: History, parts: list[Part], entities: pa.Table) -> pa.Table:
@@ -137,7 +121,7 @@ def _lapsed(history: History, parts: list[Part], entities: pa.Table) -> pa.Table
     known = history.snapshot_state(parts).present().among(entities).table()
     at = positions_in(entities, known, history.keys)
     features = known.select(history.features).take(pa.array(at, mask=at < 0))
-    marks = {name: entities[name] for name in (*history.keys, SENT)} | {KIND: Kind.LAPSED, REMOVED: at < 0}
+    marks = {name: entities[name] for name in history.keys} | {KIND: Kind.LAPSED, REMOVED: at < 0}
     return history.fill(features, **marks)
 
 
@@ -154,11 +138,3 @@ def _compact(history: History) -> None:
         with suppress(BlockingIOError), history.replacing(wait=False):
             for part in set(small) - {merged}:
                 (history.folder / part.name).unlink()
-
-
-def _keys(history: History, table: pa.Table) -> pa.Table:
-    return checked(history.view, table.select(history.keys), pa.schema(dict.fromkeys(history.keys, pa.string())))
-
-
-def _now() -> int:
-    return clock.to_micros(clock.now())

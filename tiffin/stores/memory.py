@@ -1,27 +1,17 @@
 """Views held in memory, for tests and experiments."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from itertools import repeat
 
 import numpy as np
 import pyarrow as pa
 
-from tiffin.arrays import Ints, Texts, Times
+from tiffin.arrays import Texts, Times
 from tiffin.clock import to_micros
 from tiffin.stores.columns import TIMESTAMP, key_names, to_found
 from tiffin.stores.found import Found
-
-
-def entities(keys: Mapping[str, Texts]) -> Iterable[Hashable]:
-    """Each row's key as one value: its text, or a tuple where the key has several columns."""
-    columns = [keys[name].tolist() for name in sorted(keys)]
-    return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
-
-
-def rows_of(positions: Mapping[Hashable, int], keys: Mapping[str, Texts], absent: int = -1) -> Ints:
-    return np.fromiter(map(positions.get, entities(keys), repeat(absent)), np.int64)
+from tiffin.stores.numbering import Numbering
 
 
 class MemorySource:
@@ -34,15 +24,18 @@ class MemorySource:
         for view, table in views.items():
             stamped = table.append_column(TIMESTAMP, pa.array(np.full(len(table), self._until)))
             found = to_found(stamped, np.empty(0, np.int64))
-            keys = {name: found.columns.pop(name) for name in key_names(table.schema)}
-            self._views[view] = found, {entity: row for row, entity in enumerate(entities(keys))}
+            numbering = Numbering()
+            numbers = numbering.add({name: found.columns.pop(name) for name in key_names(table.schema)})
+            rows = np.full(len(table) + 1, -1)
+            rows[numbers] = np.arange(len(table))
+            self._views[view] = found, numbering, rows
 
     def has(self, view: str) -> bool:
         return view in self._views
 
     def lookup(self, view: str, times: Times, **keys: Texts) -> Found:
-        found, positions = self._views[view]
-        return replace(found, index=rows_of(positions, keys))
+        found, numbering, rows = self._views[view]
+        return replace(found, index=rows[numbering.find(keys)])
 
     def data_until(self, times: Times) -> Times:
         return np.full(len(times), self._until)

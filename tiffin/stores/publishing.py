@@ -2,63 +2,103 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
+from typing import TypeAlias
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 
 from tiffin.arrays import Flags, Ints
-from tiffin.clock import to_micros
+from tiffin.clock import from_micros, to_micros
 from tiffin.errors import TiffinError
 from tiffin.stores.asof import positions_in
 from tiffin.stores.checks import check_distinct, checked, view_schema, without_users
 from tiffin.stores.columns import TIMESTAMP, feature_fields
-from tiffin.stores.history import CREATED, DIGEST, REMOVED, History, Kind, Part, Selection
+from tiffin.stores.history import CREATED, DIGEST, LEAD, REMOVED, History, Kind, Part, now, wait_until
 from tiffin.stores.parquet import BATCH_ROWS
 from tiffin.workspace import Space, Workspace
 
+Pieces: TypeAlias = Iterable[tuple[str, pa.Table]]
+Rows: TypeAlias = Iterator[pa.Table]
+
 # Below this many entities, a view can halve by chance.
 _COVERAGE_FROM = 100
+# What a live snapshot is given to write its parts: a multiple of the time for staging, and microseconds for each view.
+_WRITING_PER_STAGING, _WRITING_PER_VIEW = 10, 100_000
 
 
 def publish(
-    workspace: Workspace,
-    space: Space,
-    tables: Iterable[tuple[str, pa.Table]],
-    data_until: datetime,
-    servable_at: datetime,
+    workspace: Workspace, space: Space, tables: Pieces, data_until: datetime, servable_at: datetime
 ) -> dict[str, int]:
     """Store what changed in each view given, if all are valid, and return their numbers of entities.
 
-    Views that are left out stand as they were. A kill leaves each view wholly old or wholly new.
+    Views that are left out stand as they were. All parts are written aside, and join the history together.
     """
-    stamp = to_micros(servable_at)
-    staging = space.folder / "staging"
-    shutil.rmtree(staging, ignore_errors=True)
-    staging.mkdir(parents=True)
+    with _staging(space) as folder:
+        views = _stage(space, tables, folder, workspace.erased())
+        return _commit(workspace, space, views, folder, to_micros(data_until), to_micros(servable_at), not_before=0)
+
+
+def publish_live(
+    workspace: Workspace, space: Space, tables: Pieces, data_until: datetime
+) -> tuple[dict[str, int], datetime]:
+    """`publish`, at the time when serving starts to use the rows, which is also returned.
+
+    The parts hold that time, so it is chosen before they are written, from how long the tables took to check.
+    """
+    with _staging(space) as folder:
+        started = now()
+        views = _stage(space, tables, folder, workspace.erased())
+        due = now() + _WRITING_PER_STAGING * (now() - started) + _WRITING_PER_VIEW * len(views)
+        stamp = max(due + LEAD, to_micros(data_until))
+        return _commit(workspace, space, views, folder, to_micros(data_until), stamp, due), from_micros(stamp)
+
+
+@contextmanager
+def _staging(space: Space) -> Iterator[Path]:
+    folder = space.folder / "staging"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
     try:
-        views = _stage(space, tables, staging, workspace.erased())
+        yield folder
+    finally:
+        shutil.rmtree(folder)
+
+
+def _commit(
+    workspace: Workspace,
+    space: Space,
+    views: dict[str, pa.Table],
+    folder: Path,
+    data_until: int,
+    stamp: int,
+    not_before: int,
+) -> dict[str, int]:
+    for view, table in views.items():
+        check_distinct(view, table)
+        _check_coverage(History(space, view), len(table), stamp, workspace.config.publish.min_coverage)
+    moves = {}
+    with ExitStack() as stack:
         for view, table in views.items():
-            check_distinct(view, table)
-            _check_coverage(History(space, view), len(table), stamp, workspace.config.publish.min_coverage)
-        for view, table in views.items():
-            history = History(space, view)
+            history, aside = History(space, view), folder / f"{view}.parts"
             if not history.exists():
                 history.create(table.schema)
-            with history.adding():
-                _add_snapshot(history, table, to_micros(data_until), stamp)
-        return {view: len(table) for view, table in views.items()}
-    finally:
-        shutil.rmtree(staging)
+            stack.enter_context(history.adding())
+            for part, rows in _new_parts(history, table, data_until, stamp):
+                history.write(part, rows, aside)
+                moves[aside / part.name] = history.folder / part.name
+        wait_until(not_before)
+        for written, target in moves.items():
+            written.replace(target)
+    return {view: len(table) for view, table in views.items()}
 
 
-def _stage(
-    space: Space, tables: Iterable[tuple[str, pa.Table]], folder: Path, erased: frozenset[str]
-) -> dict[str, pa.Table]:
+def _stage(space: Space, tables: Pieces, folder: Path, erased: frozenset[str]) -> dict[str, pa.Table]:
     """Check the pieces and spool them to disk. The tables returned are mapped from there."""
     schemas, writers = {}, {}
     with ExitStack() as stack:
@@ -83,17 +123,16 @@ def _check_coverage(history: History, entities: int, stamp: int, minimum: float)
         )
 
 
-def _add_snapshot(history: History, table: pa.Table, data_until: int, stamp: int) -> None:
-    keys, parts = history.keys, history.parts()
+def _new_parts(history: History, table: pa.Table, data_until: int, stamp: int) -> Iterator[tuple[Part, Rows]]:
+    keys, parts, created = history.keys, history.parts(), history.next_created()
     snapshots = [part for part in parts if not part.hot]
     before = history.snapshot_state(parts, stamp).present().index
-    hot = history.hot_state(parts, stamp)
 
     digests = _digests(table)
     earlier = positions_in(table, before, keys)
     changed = (earlier < 0) | (np.append(before[DIGEST].to_numpy(), 0)[earlier] != digests)
     # A rebuilt entry supersedes its hot update, even if it is what it was before that.
-    changed |= positions_in(table, hot.of_kind(Kind.UPDATE, Kind.LAPSED).index, keys) >= 0
+    changed |= positions_in(table, history.hot_state(parts, stamp).index, keys) >= 0
     gone = before.select(keys).filter(positions_in(before, table, keys) < 0)
     touched = pa.concat_tables([table.select(keys).filter(changed).cast(gone.schema), gone])
     if not len(touched) and any((part.data_until, part.last) == (data_until, stamp) for part in snapshots):
@@ -101,32 +140,29 @@ def _add_snapshot(history: History, table: pa.Table, data_until: int, stamp: int
 
     # The next snapshot holds only its differences from the one before this. It is repaired first, in case of a kill.
     if later := [part for part in snapshots if part.last > stamp]:
-        _restate(history, parts, min(later, key=lambda part: part.last), touched)
+        following = replace(min(later, key=lambda part: part.last), created=created + 1)
+        yield following, _restated(history, parts, following, touched)
+    part = Part("snapshot", created + 2, stamp, stamp, data_until)
     rows = chain(_changed_rows(table, digests, changed), [history.fill(gone, **{REMOVED: True})])
-    _add(history, rows, hot.of_kind(Kind.CLOSURE).among(touched), data_until, stamp)
+    yield part, _stamped(history, rows, stamp, part.created)
 
 
-def _restate(history: History, parts: list[Part], snapshot: Part, entities: pa.Table) -> None:
-    """Write down what `entities` are at `snapshot`, so that adding earlier rows for them cannot change it."""
+def _restated(history: History, parts: list[Part], snapshot: Part, entities: pa.Table) -> Rows:
+    """What `entities` are at `snapshot`, so that adding earlier rows for them cannot change it."""
     stamp = snapshot.last
     known = history.snapshot_state(parts, stamp).among(entities)
     absent = history.fill(entities.filter(positions_in(entities, known.index, history.keys) < 0), **{REMOVED: True})
-    standing = history.hot_state(parts, stamp).of_kind(Kind.UPDATE, Kind.CLOSURE).among(entities)
-    _add(history, chain(known.stream(), [absent]), standing, snapshot.data_until, stamp)
+    yield from _stamped(history, chain(known.stream(), [absent]), stamp, snapshot.created - 1)
+    # The hot updates that stood then go on top again.
+    standing = history.hot_state(parts, stamp).of_kind(Kind.UPDATE).among(entities)
+    yield from _stamped(history, standing.stream(), stamp, snapshot.created)
 
 
-def _add(history: History, rows: Iterable[pa.Table], standing: Selection, data_until: int, stamp: int) -> None:
-    """Add a snapshot's part: its rows, and over them the hot rows that must go on standing."""
-    created = history.next_created()
-    pieces = (
-        history.fill(piece, **{TIMESTAMP: stamp, CREATED: created + level})
-        for level, layer in enumerate((rows, standing.stream()))
-        for piece in layer
-    )
-    history.write(Part("snapshot", created + 1, stamp, stamp, data_until), pieces)
+def _stamped(history: History, rows: Rows, stamp: int, created: int) -> Rows:
+    return (history.fill(piece, **{TIMESTAMP: stamp, CREATED: created}) for piece in rows)
 
 
-def _changed_rows(table: pa.Table, digests: Ints, changed: Flags) -> Iterator[pa.Table]:
+def _changed_rows(table: pa.Table, digests: Ints, changed: Flags) -> Rows:
     table = table.append_column(DIGEST, [digests])
     for start in range(0, len(table), BATCH_ROWS):
         yield table.slice(start, BATCH_ROWS).filter(changed[start : start + BATCH_ROWS])
