@@ -1,9 +1,13 @@
 """The service and the consumer while releases change and other servers fail."""
 
+import re
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from threading import Event
 
+import httpx
 import pytest
 
 from tests.conftest import copy_of
@@ -117,3 +121,19 @@ def test_a_miss_is_sent_to_kafka_once_and_without_its_user(workspace, asked):
     messages = [decode(record.value, clock.now()) for record in records]
     assert sorted((message.area_id, message.weather) for message in messages) == [("007", "frogs"), ("007", "locusts")]
     assert not any(asked["user_id"].encode() in record.key + record.value for record in records)
+
+
+def test_the_serve_command_imports_no_pytorch_and_ends_cleanly_on_sigterm(released, asked, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "tiffin", "serve", "--port", "0", "-C", released.root]
+    log = tmp_path / "log"
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors) as server:
+        try:
+            url = eventually(lambda: re.search(r"Serving on (http://127\.0\.0\.1:\d+)\n", log.read_text()))[1]
+            for endpoint in ("rank", "recommend"):
+                request = asked | {"timestamp": None, "business": "takeout"}
+                assert httpx.post(f"{url}/v1/{endpoint}", json=request, timeout=60, trust_env=False).json()["items"]
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+    imported = set(re.findall(r"\| +(\w+)$", log.read_text(), re.MULTILINE))
+    assert imported & {"tensorflow", "torch"} == {"tensorflow"}
