@@ -46,8 +46,8 @@ class TiffinFeatures(keras.layers.Layer):
         }
         if not any(any(scale["factor"]) for name, scale in scales.items() if not name.endswith("_missing")):
             raise TiffinError(
-                f"{path}: the first rows have no features of {', '.join(families)}. Rows before the space's first snapshot "
-                "get none: start the rows after its trained_until, which `tiffin status` gives."
+                f"{path}: the first rows have no features of {', '.join(families)}. Rows before the space's first "
+                "snapshot get none: start the rows after its trained_until, which `tiffin status` gives."
             )
         return cls(columns[SPACE][0].numpy().decode(), scales, **options)
 

@@ -26,10 +26,10 @@ HEADS = ("ctr", "cvr")
 
 STEPS_PER_CALL = 20
 CHECKS_PER_EPOCH = 2
-PATIENCE = 2
+PATIENCE = 3
 MIN_CHECKS = 8
 
-COMPILE_FROM_STEPS = 400
+COMPILE_FROM_STEPS = 500
 """XLA takes seconds to compile, which a shorter job does not win back."""
 
 

@@ -16,7 +16,7 @@ from tiffin.progress import stage, track
 from tiffin.stores import OfflineSource
 from tiffin.workspace import Release, Workspace
 
-ROWS_AT_ONCE = 100_000
+ROWS_AT_ONCE = 50_000
 VALIDATION_ROWS = 60_000
 TEST_ROWS = 150_000
 
@@ -78,7 +78,10 @@ class Periods:
             batch = Batch.of(rows.slice(start, ROWS_AT_ONCE))
             users = batch.requests.user_id
             users[random.random(len(users)) < anonymous] = None
-            return Examples(assemble(batch, self._source, self._space.families), batch.request)
+            features = assemble(batch, self._source, self._space.families)
+            # Arrow would keep the memory of the users' long rows, which NumPy cannot reuse.
+            pa.default_memory_pool().release_unused()
+            return Examples(features, batch.request)
 
         with stage(f"Reading the features of {len(rows):,} rows"):
             return Examples.joined(map(piece, track(range(0, len(rows), ROWS_AT_ONCE), "Features")))
