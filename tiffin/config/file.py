@@ -29,7 +29,7 @@ PAPER_PRESET: dict[str, dict[str, Any]] = LANGUAGE_PRESET | {
         "length": 1500,
         "learning_rate": 0.001,
         "decay_per_day": 0.05,
-        "batch_events": 65_536,
+        "batch_events": 8192,
         "epoch_events": 1_000_000_000,
         "negatives": 8192,
     },

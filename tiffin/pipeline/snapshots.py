@@ -10,7 +10,7 @@ from tiffin import clock
 from tiffin.data import Log
 from tiffin.features.job import Job, Producer, Tables
 from tiffin.progress import stage
-from tiffin.stores import publish, read_view
+from tiffin.stores import publish, publish_live, read_view
 from tiffin.workspace import Family, Snapshot, Space, Workspace
 
 PRODUCERS: dict[Family, str] = {
@@ -51,9 +51,13 @@ def take_snapshot(
 
     seconds: dict[Family, float] = {}
     with stage(f"Snapshot at {data_until:%Y-%m-%d %H:%M} UTC"):
-        tables = list(_tables(workspace, space, log, data_until, language, seconds))
-        servable_at = _servable_at(workspace, data_until, live)
-        rows = publish(workspace, space, iter(tables), data_until, servable_at)
+        tables = _tables(workspace, space, log, data_until, language, seconds)
+        if live:
+            rows, servable_at = publish_live(workspace, space, tables, data_until)
+        else:
+            on_time = data_until + timedelta(hours=workspace.config.schedule.lag_hours)
+            servable_at = max(data_until, min(on_time, clock.now()))
+            rows = publish(workspace, space, tables, data_until, servable_at)
     snapshot = Snapshot(
         path=space.folder / "snapshots" / f"{clock.to_micros(data_until)}-{clock.to_micros(servable_at)}.json",
         data_until=data_until,
@@ -78,9 +82,3 @@ def _tables(
         job = Job(log.before(data_until), space.config, folder, workspace.cache, space.seed, previous, language)
         yield from producer(family).snapshot(job)
         seconds[family] = time.perf_counter() - started
-
-
-def _servable_at(workspace: Workspace, data_until: datetime, live: bool) -> datetime:
-    """Now in live use; for a past date, when it would have been, had it been made on time."""
-    on_time = data_until + timedelta(hours=workspace.config.schedule.lag_hours)
-    return max(data_until, clock.now() if live else min(on_time, clock.now()))
