@@ -53,7 +53,8 @@ def take_snapshot(
     with stage(f"Snapshot at {data_until:%Y-%m-%d %H:%M} UTC"):
         tables = _tables(workspace, space, log, data_until, language, seconds)
         if live:
-            rows, servable_at = publish_live(workspace, space, tables, data_until)
+            # Made first, because the stamp is chosen from how long the tables take to check.
+            rows, servable_at = publish_live(workspace, space, list(tables), data_until)
         else:
             on_time = data_until + timedelta(hours=workspace.config.schedule.lag_hours)
             servable_at = max(data_until, min(on_time, clock.now()))
