@@ -52,7 +52,7 @@ def publish_live(
     The parts hold that time, so it is chosen before they are written, from how long the tables took to check.
     """
     with _staging(space) as folder:
-        started = now()
+        tables, started = list(tables), now()
         views = _stage(space, tables, folder, workspace.erased())
         due = now() + _WRITING_PER_STAGING * (now() - started) + _WRITING_PER_VIEW * len(views)
         stamp = max(due + LEAD, to_micros(data_until))
