@@ -22,10 +22,10 @@ DAYS, WIDTH = 7, 128
 PIECE_ROWS = 500_000
 
 
-def requests(rows: int, seed: int) -> pd.DataFrame:
+def requests(rows: int, seed: int, scale: int = 1) -> pd.DataFrame:
     """A few have an unknown entity, or come before the first snapshot."""
     rng = np.random.default_rng(seed)
-    keys = {key: ids(rng.integers(count * 1.02, size=rows)).to_pandas() for key, count in ENTITIES.items()}
+    keys = {key: ids(rng.integers(scale * count * 1.02, size=rows)).to_pandas() for key, count in ENTITIES.items()}
     seconds = rng.integers(-3600, timedelta(days=DAYS).total_seconds(), rows)
     return pd.DataFrame({"row": np.arange(rows), **keys, "event_timestamp": START + pd.to_timedelta(seconds, "s")})
 
@@ -43,15 +43,16 @@ def stream(repo: Path, rows: int) -> None:
     print(sum(len(retrieve(store, requests(min(PIECE_ROWS, rows - start), start))) for start in starts))
 
 
-def compare(folder: Path, rows: int, repeats: int) -> dict[str, Any]:
+def compare(folder: Path, rows: int, repeats: int, scale: int = 1) -> dict[str, Any]:
+    folder.mkdir(exist_ok=True)
     sources = {key: folder / f"{key}.parquet" for key in ENTITIES}
     for key, path in sources.items():
-        write_vectors(path, key, ENTITIES[key], WIDTH, DAYS)
+        write_vectors(path, key, scale * ENTITIES[key], WIDTH, DAYS)
     seconds, values = {}, {}
     for engines in ENGINES:
         store, timings = make_repo(folder / engines, engines, sources), []
         for _ in range(repeats):
-            asked, started = requests(rows, 0), time.perf_counter()
+            asked, started = requests(rows, 0, scale), time.perf_counter()
             values[engines] = retrieve(store, asked)
             timings.append(time.perf_counter() - started)
         seconds[engines] = float(np.median(timings))
@@ -77,6 +78,7 @@ def main() -> None:
         return
     with TemporaryDirectory() as scratch:
         result = compare(Path(scratch), options.rows, options.repeats)
+        result["ten_times_the_history"] = compare(Path(scratch, "large"), options.rows, options.repeats, scale=10)
         arguments = ["--stream", f"{scratch}/tiffin", "--long-rows", str(options.long_rows)]
         long = measure([sys.executable, "-m", "benchmarks.training_set", *arguments])
     result |= {"long_rows": int(long.output), "long_seconds": round(long.seconds, 1), "peak_gb": round(long.peak_gb, 2)}
