@@ -35,7 +35,7 @@ class TiffinFeatures(keras.layers.Layer):
     @classmethod
     def adapted(cls, path: str | Path, families: Sequence[str] = PREFIXES, **options: Any) -> Self:
         """For these families, scaled by the first 50,000 rows of a file from `tiffin training-set`."""
-        columns = next(iter(load_training_set(path, batch_size=SAMPLE)), {})
+        columns: dict[str, tf.Tensor] = next(iter(load_training_set(path, batch_size=SAMPLE)), {})
         if SPACE not in columns:
             raise TiffinError(f"{path} has no rows with a {SPACE} column. Make it with `tiffin training-set`.")
         prefixes = tuple(f"{family}_" for family in families)

@@ -71,7 +71,8 @@ class TargetAttention(keras.layers.Layer):
 
     def call(self, query: tf.Tensor, events: tf.Tensor, present: tf.Tensor, matches: tf.Tensor) -> tf.Tensor:
         """(requests, candidates, query_width), History, (requests, candidates, MATCHES, length) -> (..., width)"""
-        requests, candidates, length, width = tf.shape(query)[0], tf.shape(query)[1], *events.shape[1:]
+        requests, candidates = tf.shape(query)[0], tf.shape(query)[1]
+        _, length, width = events.shape
         heads = tf.reshape(tf.tensordot(query, self.query, 1) + self.prior, [requests, -1, width])
         logits = tf.reshape(tf.matmul(heads, events, transpose_b=True), [requests, candidates, MATCHES, length])
         logits += 5 * self.gain * (matches - 1)

@@ -91,7 +91,7 @@ def _keys(found: Found) -> dict[str, Ints]:
 
 def _statics(owner: str, found: Found, keys: dict[str, Ints]) -> dict[str, Floats]:
     """The owner's IDs and text attributes as keys, and each number with a flag for its absence."""
-    features = {f"counts_{owner}_missing": found.missing.astype(np.float32)}
+    features: dict[str, Floats] = {f"counts_{owner}_missing": found.missing.astype(np.float32)}
     if keys:
         features[f"counts_{owner}_keys"] = np.array(list(keys.values()), np.int32).T
     if numbers := [found.take(name) for name in sorted(found.columns) if name.startswith("number_")]:
