@@ -11,15 +11,14 @@ from tiffin.evaluation.report import Report
 
 
 def summary(report: Report) -> Group:
-    converts = bool(report.conversion_lift)
-    headings = ["Ranker", "AUC", "GAUC", "Log loss", *["CTCVR GAUC"] * converts, "Full ranker's gain [95%]"]
+    headings = ["Ranker", "AUC", "GAUC", "Log loss", "Full ranker's gain [95%]"]
     table = Table(*headings, box=SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for ranker in report.rankers.values():
         ctr = ranker.tasks["ctr"]
-        figures = [ctr.auc, ctr.gauc, ctr.log_loss, *([ranker.tasks["ctcvr"].gauc] if converts else [])]
-        table.add_row(ranker.title, *map(figure, figures), interval(ranker.gain) if ranker.gain else "")
+        figures = map(figure, (ctr.auc, ctr.gauc, ctr.log_loss))
+        table.add_row(ranker.title, *figures, interval(ranker.gain) if ranker.gain else "")
 
-    lines = []
+    lines = [f"Lift in {task.upper()}: {interval(lift)} GAUC" for task, lift in report.conversion_lift.items()]
     if report.lift_over_baseline_score:
         lines.append(f"Over your baseline_score: {interval(report.lift_over_baseline_score)} GAUC")
     lines += [f"{name.upper()}: {text}" for name, text in report.advice.items() if name != "overall"]
