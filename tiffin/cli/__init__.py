@@ -15,7 +15,7 @@ COMMANDS = (
 )  # fmt: skip
 
 EXTRAS = {
-    "producers": ("faiss", "huggingface_hub", "peft", "safetensors", "sentence_transformers", "sklearn", "torch", "transformers"),
+    "producers": ("faiss", "huggingface_hub", "peft", "safetensors", "sentence_transformers", "torch", "transformers"),
     "ranker": ("keras", "tensorflow"),
     "streaming": ("kafka", "prometheus_client"),
     "serve": ("fastapi", "uvicorn"),
