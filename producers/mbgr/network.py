@@ -39,6 +39,9 @@ class Network(nn.Module):
         self.residuals = nn.Embedding.from_pretrained(torch.zeros(slots + 1, width), freeze=False, padding_idx=0)
         self.biases = nn.Embedding.from_pretrained(torch.zeros(slots + 1, 1), freeze=False)
         self.businesses = nn.Embedding(businesses + 1, BUSINESS_WIDTH)
+        if not config.additions:
+            # At the tokens' own scale the business drowns them, and without skip connections learning stalls.
+            nn.init.normal_(self.businesses.weight, std=0.1)
         self.encoder = BusinessEncoder(width, BUSINESS_WIDTH) if config.bid else PoolingEncoder(width, config.tokens)
         self.decoder = BusinessDecoder(width, BUSINESS_WIDTH) if config.bid else PlainHead(width)
         self.experts = SharedExperts(width, BUSINESS_WIDTH, config.experts) if config.mbp else PlainHead(width)
@@ -79,4 +82,5 @@ class Network(nn.Module):
 
     def _through(self, module: nn.Module, values: Tensor, business: Tensor) -> Tensor:
         changed = module(values, self.businesses(business))
-        return values + BRANCH_SCALE * changed if self.config.additions else changed
+        # With no skip connection, each gate shrinks the signal until the next module sees only the business.
+        return values + BRANCH_SCALE * changed if self.config.additions else layer_norm(changed, changed.shape[-1:])
