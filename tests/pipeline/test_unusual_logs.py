@@ -11,7 +11,21 @@ from tiffin.pipeline.recommend import recommend
 from tiffin.pipeline.run import run
 from tiffin.pipeline.score import score
 
-AWKWARD = ["007", "7", "NA", "null", "9223372036854775807", "a'b", 'a"b', "a\\", "<b>&amp;", "麻辣烫", "ﾗｰﾒﾝ", "🍜", "a,b"]
+AWKWARD = [
+    "007",
+    "7",
+    "NA",
+    "null",
+    "9223372036854775807",
+    "a'b",
+    'a"b',
+    "a\\",
+    "<b>&amp;",
+    "麻辣烫",
+    "ﾗｰﾒﾝ",
+    "🍜",
+    "a,b",
+]
 
 
 def arbitrary_text(rng, count):
@@ -41,7 +55,7 @@ def test_any_text_comes_back_unchanged_and_random_labels_show_no_lift(make_works
     rng = np.random.default_rng(0)
     ids = arbitrary_text(rng, 60)
     items = pd.DataFrame({"item_id": ids, "business": np.resize(ids[5:12], 60), "name": ids, "category": ids[::-1]})
-    events = log_of(rng, ids, ids, rows=6000).assign(area_id="the \"only\" area's name")
+    events = log_of(rng, ids, ids, rows=6000).assign(area_id='the "only" area\'s name')
     workspace = make_workspace(events, items, **quick)
 
     report = run(workspace)
