@@ -29,7 +29,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	rm -rf build/tree && mkdir -p build/tree/tiffin
 	ln -s $(abspath $(filter-out %__pycache__,$(wildcard tiffin/*)) feature_repo producers ranker_tf streaming) build/tree/tiffin
-	cd build/tree && ../../$(BIN)/lint-imports --config ../../pyproject.toml --no-cache
+	cd build/tree && ../../$(BIN)/lint-imports --no-cache ../../pyproject.toml
 	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache tiffin
 
 bench: $(INSTALLED)
