@@ -26,7 +26,7 @@ from tiffin.features.assemble import assemble
 from tiffin.ranker_tf.variants import BASE
 from tiffin.serving.requests import RankRequest
 from tiffin.serving.scorer import model_folder
-from tiffin.serving.service import Service, one_request
+from tiffin.serving.service import Service
 from tiffin.stores import OnlineSource, activate_feast, publish, read_view, to_matrix, vectors, views
 from tiffin.stores.history import History
 from tiffin.workspace import EMBEDDING_FAMILIES, Workspace
@@ -137,7 +137,7 @@ def reads(workspace: Workspace, requests: list[Request]) -> dict[str, float]:
         wanted = []
         for request in requests:
             source.calls = []
-            assemble(one_request(RankRequest.read(request, {}).rows(contexts)), source, EMBEDDING_FAMILIES)
+            assemble(RankRequest.read(request, {}).batch(contexts), source, EMBEDDING_FAMILIES)
             wanted.append(source.calls)
         ours = [sum(timed(source.fetch, *call) for call in calls) for calls in wanted]
     stock = [

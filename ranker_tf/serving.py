@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from tiffin.arrays import Floats
+from tiffin.features.batch import Features
 from tiffin.features.counts_history import HISTORY, TARGET
-from tiffin.features.examples import Examples
+from tiffin.features.examples import Examples, resized
 from tiffin.ranker_tf.layout import Layout
 from tiffin.ranker_tf.model import Ranker
 
@@ -33,6 +35,15 @@ def probabilities(ranker: Ranker, features: Mapping[str, tf.Tensor]) -> dict[str
     """`ctr`, and `cvr` and `ctcvr` if the ranker has a head for conversions: each (requests, candidates)."""
     ctr, *cvr = tf.unstack(tf.sigmoid(tf.clip_by_value(ranker.call(features), -MAX_LOGIT, MAX_LOGIT)), axis=-1)
     return {"ctr": ctr, "cvr": cvr[0], "ctcvr": ctr * cvr[0]} if cvr else {"ctr": ctr}
+
+
+def use_one_thread() -> None:
+    """For a process that scores single requests: sharing out operations that small takes longer than they do.
+
+    Once TensorFlow has run something in the process, its threads stay as they are.
+    """
+    with suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(1)
 
 
 class Predictor:
@@ -72,6 +83,8 @@ class Predictor:
 
     def __call__(self, examples: Examples) -> dict[str, Floats]:
         """One value per candidate. There must be at least one."""
+        if examples.requests == 1 and len(examples.request) <= ROWS_AT_ONCE:
+            return {name: values[0] for name, values in self._run(self._whole(examples.features)).items()}
         groups = examples.groups(examples.group_size(ROWS_AT_ONCE))
         step = ROWS_AT_ONCE // groups.shape[1]
         blocks = (self._layout.block(examples, groups[start : start + step]) for start in range(0, len(groups), step))
@@ -82,7 +95,15 @@ class Predictor:
             name: np.concatenate([answer[name] for answer in answers]).ravel()[slots] for name in sorted(answers[0])
         }
 
+    def _whole(self, features: Features) -> dict[str, Any]:
+        """One request is a block as it stands."""
+        block = features.request | {name: values[None] for name, values in features.candidate.items()}
+        return block | {name: resized(block[name], self._layout.request[name][0]) for name in HISTORY}
+
     def _run(self, block: Mapping[str, Any]) -> dict[str, Floats]:
         buffers = [np.concatenate([block[name] for name in names], axis=None) for names in self._names]
         size = np.array(block[TARGET[0]].shape[:2], np.int32)
-        return {name: values.numpy() for name, values in self._function(*map(tf.constant, (*buffers, size))).items()}
+        # In the caller's thread. The default executor hands each of some 400 operations to a pool.
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            answers = self._function(*map(tf.constant, (*buffers, size)))
+        return {name: values.numpy() for name, values in answers.items()}

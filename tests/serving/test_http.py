@@ -1,16 +1,19 @@
 import json
+from dataclasses import astuple
 from datetime import timedelta
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.live import query, regular
-from tiffin.data import open_log
+from tiffin.data import Contexts, open_log
 from tiffin.errors import TiffinError
+from tiffin.features.batch import Batch
 from tiffin.pipeline.score import score
 from tiffin.pipeline.serve import TOKEN_VARIABLE, serve
 from tiffin.serving.http import MAX_BODY_BYTES, make_app
@@ -112,6 +115,18 @@ def test_any_ids_come_back_as_the_same_text_and_duplicates_keep_their_count(clie
     assert [item["item_id"] for item in items] == list(map(str, item_ids * 2))
     assert reply["request_id"] == str(word)
     assert all(0 < item["ctr"] < 1 for item in items)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{}, {"lat": 31.2, "lon": 121.4, "weather": "Heavy_Rain"}, {"area_id": "A000", "business": "b", "temperature": 3}],
+)
+def test_a_request_makes_the_batch_that_its_rows_would(city, fields):
+    contexts, item_ids = Contexts(city), ["00003", "unlisted", "00003", "00017"]
+    fields = fields | {"user_id": "u", "timestamp": open_log(city).last - timedelta(microseconds=7)}
+    batch = RankRequest.read(fields | {"item_ids": item_ids}, {}).batch(contexts)
+    expected = Batch.of(contexts.describe(pa.Table.from_pylist([fields | {"item_id": id_} for id_ in item_ids])))
+    np.testing.assert_equal(astuple(batch), astuple(expected))
 
 
 def test_a_request_may_use_the_names_of_the_users_own_columns():

@@ -49,6 +49,17 @@ def test_a_running_source_follows_refreshes_and_removals(any_shop):
     assert source.data_until(times(day(3))).tolist() == times(day(2)).tolist()
 
 
+def test_a_source_that_has_caught_up_reads_no_file_to_answer(shop):
+    shop.publish(day(1), items=scores(a=1, b=2))
+    activate(*shop)
+    source = OnlineSource(*shop)
+    shop.publish(day(2), items=scores(a=5, c=3))
+    source.catch_up()
+    for part in shop.workspace.state.glob("**/features/items/*.parquet"):
+        part.write_bytes(b"unreadable")
+    assert values(source, "items", day(3), item_id="abc") == [5, None, 3]
+
+
 def test_serving_does_not_lag_the_history_before_the_online_store_is_loaded(any_shop):
     any_shop.publish(day(1), users=every_type("user_id", ODD_IDS[:6]))
     activate(*any_shop)

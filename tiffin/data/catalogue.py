@@ -1,6 +1,7 @@
 """Which merchant and business an item ID stands for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -35,9 +36,13 @@ class Catalogue:
     def resolve(self, item_id: pa.Array, business: pa.Array) -> tuple[pa.Array, pa.Array]:
         """Each row's stored item key and its business: the row's own, else the item's."""
         pairs, codes = distinct(item_id, business)
-        keys = [self._key(item, own) if item in self.shared else item for item, own in pairs]
-        businesses = [own or self._business.get(item) or self._fallback for item, own in pairs]
+        keys, businesses = self.resolve_pairs(pairs)
         return pa.array(keys, pa.string()).take(codes), pa.array(businesses, pa.string()).take(codes)
+
+    def resolve_pairs(self, pairs: Sequence[tuple[Any, ...]]) -> tuple[list[str | None], list[str]]:
+        """`resolve`, for (item ID, business) pairs."""
+        keys = [self._key(item, own) if item in self.shared else item for item, own in pairs]
+        return keys, [own or self._business.get(item) or self._fallback for item, own in pairs]
 
     @staticmethod
     def _key(item_id: str, business: str | None) -> str:

@@ -64,8 +64,8 @@ class Contexts:
         self._config = workspace.config
         self._anonymous = pa.array(["", *self._config.anonymous_ids])
         self._calendar = Calendar(self._config)
-        self._catalogue = Catalogue(pa.concat_tables([items, changes]))
-        self.shared_ids = sorted(self._catalogue.shared)
+        self.catalogue = Catalogue(pa.concat_tables([items, changes]))
+        self.shared_ids = sorted(self.catalogue.shared)
         self._weather = Weather(pq.ParquetFile(folder / "weather.parquet").read())
 
     def localise(self, time: datetime, city: str | None = None) -> datetime:
@@ -84,7 +84,7 @@ class Contexts:
             columns["timestamp"] = columns["timestamp"].fill_null(pa.scalar(to_micros(now()), INSTANT))
         user_id = columns["user_id"]
         columns["user_id"] = pc.if_else(pc.is_in(user_id, self._anonymous), absent[pa.string()], user_id)
-        columns["item_id"], columns["business"] = self._catalogue.resolve(columns["item_id"], columns["business"])
+        columns["item_id"], columns["business"] = self.catalogue.resolve(columns["item_id"], columns["business"])
         place = locate(columns["area_id"], columns["lat"], columns["lon"], self._config.area_resolution)
         columns["area_id"], columns["lat"], columns["lon"] = place
 

@@ -11,6 +11,8 @@ from tiffin.arrays import Ints
 
 def distinct(*columns: pa.Array) -> tuple[list[tuple[Any, ...]], Ints]:
     """The distinct rows of `columns`, and the position of each row among them."""
+    if len(columns[0]) == 1:  # A request to the service, for which encoding would take ten times as long.
+        return [tuple(column[0].as_py() for column in columns)], np.zeros(1, np.int64)
     first, *others = (column.dictionary_encode(null_encoding="encode") for column in columns)
     codes = first.indices.to_numpy().astype(np.int64)
     values = [first.dictionary]

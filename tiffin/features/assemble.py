@@ -36,7 +36,7 @@ def context_features(asked: Requests) -> Features:
     holiday = np.not_equal(asked.holiday, np.array(None))
     numbers = {
         "context_time": np.column_stack([np.cos(angles), np.sin(angles), asked.day_type == "weekend", holiday]),
-        "context_temperature": np.nan_to_num(asked.temperature),
+        "context_temperature": np.where(np.isnan(asked.temperature), 0, asked.temperature),
         "context_temperature_missing": np.isnan(asked.temperature),
     }
     keys = np.array([keys_of(name, getattr(asked, name)) for name in _CONTEXT_KEYS]).T

@@ -4,6 +4,7 @@ import numpy as np
 
 from tiffin.arrays import Floats
 from tiffin.features.batch import Batch, Features
+from tiffin.features.owners import spread
 from tiffin.stores import Source
 
 STORES, AREAS, USERS = "cce_store", "cce_area", "cce_user"
@@ -16,13 +17,13 @@ def cce_features(batch: Batch, source: Source) -> Features:
     features = Features(candidate={"cce_store": candidates, "cce_store_missing": stores.missing.astype(np.float32)})
 
     def against_candidates(vectors: Floats) -> Floats:
-        return np.einsum("nw,nw->n", vectors[batch.request], candidates)
+        return np.einsum("nw,nw->n", spread(vectors, batch.request), candidates)
 
     for view, key in ((USERS, "user_id"), (AREAS, "area_id")):
         if source.has(view):
             found = source.lookup(view, batch.requests.timestamp, **{key: getattr(batch.requests, key)})
             vectors = found.take("vector")
-            lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+            lengths = np.sqrt((vectors * vectors).sum(1, keepdims=True))
             features.request |= {view: vectors, f"{view}_missing": found.missing.astype(np.float32)}
             features.candidate[f"{view}_store_cosine"] = against_candidates(vectors / np.maximum(lengths, 1e-6))
             features.candidate[f"{view}_store_taste"] = against_candidates(found.take("taste"))

@@ -77,7 +77,7 @@ class _Collector:
 
     def add(self, owner: str, found: Found) -> None:
         self._names.append(f"counts_{owner}_all")
-        self._parts.append((~found.missing[None], found.columns["tally"][found.index[~found.missing]]))
+        self._parts.append((~found.missing[None], found.columns["tally"].take(found.index[~found.missing], axis=0)))
 
     def features(self, today: Floats, hour: Floats, weekend: Flags) -> dict[str, Floats]:
         hit, tallies = (np.concatenate(arrays) for arrays in zip(*self._parts, strict=True))

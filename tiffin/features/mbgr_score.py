@@ -1,6 +1,6 @@
 """MBGR's user-item score: one definition for the ranker's features, retrieval and validation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -60,10 +60,15 @@ def score_candidates(askers: Askers, query: Ints, items: Found) -> Scored:
     """Score key `i` of `items` for `query[i]`. Zero where the item or the business has no row."""
     terms = np.zeros((len(query), len(TERM_NAMES)), np.float32)
     score = np.zeros(len(query), np.float32)
-    known = np.flatnonzero(~items.missing & ~askers.business.missing[query])
-    for start in range(0, len(known), PIECE):
-        piece = known[start : start + PIECE]
-        terms[piece] = values = compute_terms(askers, query[piece], replace(items, index=items.index[piece]))
-        # Every business's row carries the space's one mix.
-        score[piece] = Mix.unpack(askers.business.columns["mix"][askers.business.index.max()])(values)
+    if askers.business.missing.all():
+        return Scored(terms, score)
+    # Every business's row carries the space's one mix.
+    mix = Mix.unpack(askers.business.columns["mix"][askers.business.index.max()])
+    known = ~(items.missing | askers.business.missing[query])
+    for start in range(0, len(query), PIECE):
+        piece = slice(start, start + PIECE)
+        terms[piece] = compute_terms(askers, query[piece], Found(items.columns, items.lists, items.index[piece]))
+        score[piece] = mix(terms[piece])
+    if not known.all():
+        terms[~known], score[~known] = 0, 0
     return Scored(terms, score)

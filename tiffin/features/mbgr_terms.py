@@ -7,6 +7,7 @@ import numpy as np
 
 from tiffin.arrays import Floats, Ints, Texts, Times
 from tiffin.clock import DAY
+from tiffin.features.owners import spread
 from tiffin.stores import Found, Source
 
 ITEMS = "mbgr_item"
@@ -53,7 +54,7 @@ def position_of(lat: Floats, lon: Floats) -> Floats:
 
 def item_positions(items: Found) -> Floats:
     """(keys, 3). The axes are separate columns so that Milvus can filter on them."""
-    return np.column_stack([items.take(axis) for axis in "xyz"])
+    return np.array([items.take(axis) for axis in "xyz"]).T
 
 
 def soft_log(weight: Floats) -> Floats:
@@ -85,7 +86,7 @@ class Askers:
         """(queries, width + 1): the user's vector for the business, else their general one; then 1, for the bias."""
         own = self.user_business
         vectors = np.where(own.missing[:, None], self.user.take("vector"), own.take("vector"))
-        return np.column_stack([vectors, np.ones(len(vectors), np.float32)])
+        return np.concatenate([vectors, np.ones((len(vectors), 1), np.float32)], axis=1)
 
     def search_vectors(self) -> Floats:
         """What to ask Milvus with. For an unknown user, only popularity counts."""
@@ -97,27 +98,27 @@ class Askers:
 
 def trend_terms(trend: Floats, age: Times) -> Floats:
     """(items, half-lives), (items,) -> the decayed click counts as terms, `age` after each item's last click."""
-    days = (age.clip(min=0) / DAY).astype(np.float32)
+    days = (np.maximum(age, 0) / DAY).astype(np.float32)
     return soft_log(trend * np.exp2(-days[:, None] / np.array(POPULAR_HALF_LIVES, np.float32)))
 
 
 def compute_terms(askers: Askers, query: Ints, items: Found) -> Floats:
     """(candidates, terms) in the order of `TERM_NAMES`. Candidate `i` is key `i` of `items`, asked by `query[i]`."""
-    user, item_key = askers.user, items.take("item_key")
-    user_row = user.index[query]
-    group_keys = np.stack([items.take(f"{group}_key") for group in GROUPS], axis=1)
+    user, own, item_key = askers.user, askers.user_business, items.take("item_key")
+    user_row = spread(user.index, query)
+    group_keys = np.array([items.take(f"{group}_key") for group in GROUPS])
     vectors = items.take("vector")
     blocks = [
-        *_products(askers, query, vectors),
+        np.array(_products(askers, query, vectors)).T,
         _listed(user, "seen", user_row, item_key, len(TERMS["repeat"])),
-        _listed(askers.user_business, "near", askers.user_business.index[query], item_key, len(TERMS["neighbour"])),
-        _listed(user, "group", user_row[:, None], group_keys, 1)[..., 0],
+        _listed(own, "near", spread(own.index, query), item_key, len(TERMS["neighbour"])),
+        _listed(user, "group", user_row, group_keys, 1)[..., 0].T,
         _places(user, query, items),
-        trend_terms(items.take("trend"), askers.data_until[query] - items.take("last_click")),
+        trend_terms(items.take("trend"), spread(askers.data_until, query) - items.take("last_click")),
         vectors[:, -len(TERMS["item"]) :],
-        np.column_stack([row.take("activity") for row in (user, askers.user_business, askers.business)])[query],
+        np.concatenate([row.take("activity") for row in (user, own, askers.business)], axis=1).take(query, axis=0),
     ]
-    return np.column_stack(blocks)
+    return np.concatenate(blocks, axis=1)
 
 
 def _products(askers: Askers, query: Ints, item_vectors: Floats) -> tuple[Floats, Floats]:
@@ -126,10 +127,10 @@ def _products(askers: Askers, query: Ints, item_vectors: Floats) -> tuple[Floats
     width = vectors.shape[1]
     # A softmax leaves each query's level free, so the score is taken relative to the business's usual item.
     usual = np.einsum("qw,qw->q", vectors, askers.business.take("centre"))
-    dense = np.einsum("cw,cw->c", vectors[query], item_vectors[:, :width]) - usual[query]
+    dense = np.einsum("cw,cw->c", spread(vectors, query), item_vectors[:, :width]) - spread(usual, query)
     if "taste" not in user.columns:
         return dense, np.zeros_like(dense)
-    return dense, np.einsum("cw,cw->c", user.take("taste")[query], item_vectors[:, width : 2 * width - 1])
+    return dense, np.einsum("cw,cw->c", spread(user.take("taste"), query), item_vectors[:, width : 2 * width - 1])
 
 
 def _listed(found: Found, name: str, rows: Ints, keys: Ints, width: int) -> Floats:
@@ -138,21 +139,21 @@ def _listed(found: Found, name: str, rows: Ints, keys: Ints, width: int) -> Floa
     if not len(listed.values):
         return np.zeros((*keys.shape, width), np.float32)
     owners = np.arange(len(listed.offsets) - 1) << KEY_BITS
-    held = owners.repeat(np.diff(listed.offsets)) | listed.values
+    held = owners.repeat(listed.offsets[1:] - listed.offsets[:-1]) | listed.values
     wanted = rows << KEY_BITS | keys
-    at = held.searchsorted(wanted).clip(max=len(held) - 1)
-    return found.lists[f"{name}_terms"].values.reshape(-1, width)[at] * (held[at] == wanted)[..., None]
+    at = held[:-1].searchsorted(wanted)
+    return found.lists[f"{name}_terms"].values.reshape(-1, width).take(at, axis=0) * (held[at] == wanted)[..., None]
 
 
 def _places(user: Found, query: Ints, items: Found) -> Floats:
     """Closeness to the nearest of the user's places, and kernel densities of all of them."""
     if "places" not in user.columns:
         return np.zeros((len(query), len(TERMS["place"])), np.float32)
-    places = user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4)[query]
+    places = spread(user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4), query)
     position = item_positions(items)
-    apart, weight = places[:, :3] - position[..., None], places[:, 3]
+    apart, weight = np.subtract(places[:, :3], position[..., None], order="C"), places[:, 3]
     squared = np.einsum("cap,cap->cp", apart, apart)
     densities = [soft_log(np.einsum("cp,cp->c", weight, reach**2 / (reach**2 + squared))) for reach in REACHES_KM]
-    nearest = np.log1p(100 / (np.min(squared, axis=1) + 1e-3))
+    nearest = np.log1p(100 / (squared.min(axis=1) + 1e-3))
     # Unused places and items without coordinates both lie at the Earth's centre.
-    return np.column_stack([nearest, *densities]) * position.any(axis=1, keepdims=True)
+    return (np.array([nearest, *densities]) * position.any(axis=1)).T

@@ -6,6 +6,7 @@ share: the keys, a tally's layout, and the features made from one.
 
 import hashlib
 from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
@@ -43,12 +44,12 @@ def key(facet: str, value: object = None) -> int:
 
 
 def keys_of(facet: str, values: Texts) -> Ints:
-    return np.fromiter((key(facet, value) for value in values.tolist()), np.int32, len(values))
+    return np.fromiter(map(key, repeat(facet), values.tolist()), np.int32, len(values))
 
 
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """`arange(start, start + length)` of each pair, end to end."""
-    return np.arange(lengths.sum()) + np.repeat(starts - lengths.cumsum() + lengths, lengths)
+    return np.arange(lengths.sum()) + (starts - lengths.cumsum() + lengths).repeat(lengths)
 
 
 def padded(found: Found, name: str, fields: int) -> Floats:
@@ -67,22 +68,20 @@ class Tallies:
 
     def __init__(self, found: Found) -> None:
         keys: Ragged = found.lists["keys"]
-        rows = np.unique(found.index[~found.missing])
+        rows = np.unique(found.index[~found.missing]).astype(np.int64)
         lengths = keys.offsets[rows + 1] - keys.offsets[rows]
         self._index = found.index.astype(np.int64)
         self._places = spans(keys.offsets[rows], lengths)
         # The last entry is larger than any that can be asked for, so that a search never runs off the end.
-        self._sorted = np.append(
-            np.repeat(rows.astype(np.int64), lengths) << KEY_BITS | keys.values[self._places], 2**62
-        )
+        self._sorted = np.concatenate([(rows << KEY_BITS).repeat(lengths) | keys.values[self._places], [2**62]])
         self._values = found.lists["tallies"].values.reshape(-1, len(STATISTICS))
 
     def find(self, owners: Ints, keys: Ints) -> tuple[Flags, Floats]:
         """(n,) positions in the look-up, (facets, n) -> which exist (facets, n), their tallies (hits, statistics)"""
         wanted = self._index[owners] << KEY_BITS | keys
-        at = np.searchsorted(self._sorted, wanted)
+        at = self._sorted.searchsorted(wanted)
         hit = self._sorted[at] == wanted
-        return hit, self._values[self._places[at[hit]]]
+        return hit, self._values.take(self._places[at[hit]], axis=0)
 
 
 def describe(hit: Flags, tallies: Floats, today: Floats, hour: Floats, weekend: Flags) -> Floats:
@@ -90,7 +89,8 @@ def describe(hit: Flags, tallies: Floats, today: Floats, hour: Floats, weekend: 
 
     Counts fade up to the snapshot, not up to the request: a stale snapshot says nothing of the days in between.
     """
-    row = np.nonzero(hit)[1]
+    places = np.flatnonzero(hit)
+    row = places % hit.shape[1]
     columns = np.ascontiguousarray(tallies.T)
     shown, expected, clicks, firsts, conversions, expected_conversions, weekend_clicks = columns[:7]
     ages = today.astype(np.float32)[row] - columns[7:11]
@@ -101,7 +101,7 @@ def describe(hit: Flags, tallies: Floats, today: Floats, hour: Floats, weekend: 
     harmonics = np.array(HARMONICS, np.float32)[:, None]
     angles, weights = harmonics * (hour * (np.pi / 12)).astype(np.float32), 2 - 2 * harmonics / (len(HARMONICS) + 1)
     waves = np.concatenate([weights * np.cos(angles), weights * np.sin(angles)])
-    at_this_hour = np.maximum(clicks + (waves[:, row] * columns[11:]).sum(0), 0)
+    at_this_hour = np.maximum(clicks + (waves.take(row, axis=1) * columns[11:]).sum(0), 0)
     on_such_days = np.where(weekend[row], weekend_clicks * (7 / 2), (clicks - weekend_clicks) * (7 / 5))
 
     ratios = [
@@ -118,6 +118,6 @@ def describe(hit: Flags, tallies: Floats, today: Floats, hour: Floats, weekend: 
         (at_this_hour + 1) / (clicks + 1),
         (on_such_days + 2) / (clicks + 2),
     ]
-    features = np.zeros((*hit.shape, WIDTH), np.float32)
-    features[hit] = np.log(np.array(ratios, np.float32)).T
-    return features
+    features = np.zeros((hit.size, WIDTH), np.float32)
+    features[places] = np.log(np.array(ratios, np.float32)).T
+    return features.reshape(*hit.shape, WIDTH)

@@ -2,18 +2,27 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
+import numpy as np
 import pyarrow as pa
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
 from tiffin import clock
 from tiffin.data import Contexts
+from tiffin.data.contexts import INSTANT
 from tiffin.errors import TiffinError
+from tiffin.features.batch import Batch, Requests
 from tiffin.serving.retrieval import MAX_K
 from tiffin.streaming.fields import Id, Latitude, Longitude, Money, explain
 
 MAX_CANDIDATES = 1000
+
+_ROW = pa.struct(
+    dict.fromkeys(("user_id", "business", "area_id", "city", "weather"), pa.string())
+    | dict.fromkeys(("lat", "lon", "temperature"), pa.float64())
+    | {"timestamp": INSTANT}
+)
 
 
 def _plausible(time: datetime) -> datetime:
@@ -26,12 +35,12 @@ class Asked(BaseModel):
     """A request's event columns. Others, such as a logged row's, are ignored and named in the reply."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
-    EVENT_COLUMNS: ClassVar = ("user_id", "area_id", "lat", "lon", "city", "weather", "temperature")
 
     user_id: Id | None
     release: Id | None = None
     request_id: Id | None = None
     timestamp: Annotated[datetime, AfterValidator(_plausible)] | None = None
+    business: Id | None = None
     area_id: Id | None = None
     lat: Latitude | None = None
     lon: Longitude | None = None
@@ -49,17 +58,15 @@ class Asked(BaseModel):
         except ValidationError as error:
             raise TiffinError(explain(error)) from None
 
-    def describe(self, contexts: Contexts, count: int, **columns: list[str | None]) -> pa.Table:
-        """`count` canonical rows that share the request's columns."""
+    def describe(self, contexts: Contexts) -> pa.Table:
+        """The request as one canonical row, without an item."""
         instant = contexts.localise(self.timestamp, self.city) if self.timestamp else clock.now()
-        shared = {name: getattr(self, name) for name in self.EVENT_COLUMNS} | {"timestamp": instant}
-        arrays = {name: pa.repeat(value, count) for name, value in shared.items() if value is not None}
-        return contexts.describe(pa.table(arrays | {name: pa.array(v, pa.string()) for name, v in columns.items()}))
+        row = {name: getattr(self, name) for name in _ROW.names} | {"timestamp": clock.to_micros(instant)}
+        return contexts.describe(pa.Table.from_struct_array(pa.array([row], _ROW)))
 
 
 class RankRequest(Asked):
     item_ids: list[Id] = Field(max_length=MAX_CANDIDATES)
-    business: Id | None = None
     businesses: list[Id | None] | None = Field(default=None, max_length=MAX_CANDIDATES)
     bids: list[Money] | None = Field(default=None, max_length=MAX_CANDIDATES)
 
@@ -70,18 +77,21 @@ class RankRequest(Asked):
                 raise ValueError(f"{name} has {len(values)} values for {len(self.item_ids)} item_ids")
         return self
 
-    def rows(self, contexts: Contexts) -> pa.Table:
-        """One per candidate. A request without candidates has one with no item, so that it still has a context."""
+    def batch(self, contexts: Contexts) -> Batch:
+        """What `Batch.of` makes of the candidates' canonical rows, with the part that they share described once.
+
+        A request without candidates gets one with no item, so that it still has a context.
+        """
+        row = self.describe(contexts)
+        shared = {name: row[name].to_numpy() for name in Requests.__dataclass_fields__}
+        requests = Requests(**shared | {"timestamp": shared["timestamp"].view(np.int64)})
         item_ids: list[str | None] = [*self.item_ids] or [None]
         businesses = [own or self.business for own in self.businesses or [None] * len(item_ids)]
-        return self.describe(contexts, len(item_ids), item_id=item_ids, business=businesses)
+        resolved = contexts.catalogue.resolve_pairs(list(zip(item_ids, businesses, strict=True)))
+        return Batch(requests, np.zeros(len(item_ids), np.int64), *np.array(resolved, object))
 
 
 class RecommendRequest(Asked):
-    business: Id | None = None
     k: int = Field(default=10, ge=1, le=MAX_K)
     within_km: float | None = None
     same_area: bool = False
-
-    def rows(self, contexts: Contexts) -> pa.Table:
-        return self.describe(contexts, 1, business=[self.business])

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from typing import Any, Self, cast
 
 import numpy as np
-import pyarrow as pa
 
 from tiffin import clock
 from tiffin.arrays import Floats
 from tiffin.data import public_item_id
 from tiffin.errors import TiffinError
 from tiffin.features.assemble import assemble
-from tiffin.features.batch import Batch, Features, Requests
+from tiffin.features.batch import Features, Requests
 from tiffin.features.dce_contexts import LEVELS, Context
+from tiffin.ranker_tf.serving import use_one_thread
 from tiffin.serving.following import Catalogue, Follower
 from tiffin.serving.metrics import ServeMetrics
 from tiffin.serving.misses import MissReporter
@@ -34,6 +34,7 @@ class Service:
     """
 
     def __init__(self, workspace: Workspace) -> None:
+        use_one_thread()
         self._config, self.metrics = workspace.config, ServeMetrics()
         self._misses = MissReporter(self._config.kafka, self.metrics) if self._config.kafka.brokers else None
         self._releases, self._catalogue = Releases(workspace), Catalogue(workspace)
@@ -64,7 +65,7 @@ class Service:
         loaded = self._releases.get(asked.release)
         if loaded.scorer is None:
             raise TiffinError("The workspace has no release to rank with. Run `tiffin run` or `tiffin train-ranker`.")
-        batch, reader = one_request(asked.rows(self._catalogue.contexts)), Reader(loaded.stores)
+        batch, reader = asked.batch(self._catalogue.contexts), Reader(loaded.stores)
         features = assemble(batch, reader, loaded.scorer.families)
         items = self._ranked(asked, loaded.scorer.predict(batch, features), features)
 
@@ -80,7 +81,7 @@ class Service:
         """The `k` best open items of a business, by the newest features."""
         started, asked = time.perf_counter(), RecommendRequest.read(request, self._config.events.columns)
         loaded, closed = self._releases.get(asked.release), self._catalogue.closed
-        query, reader = asked.rows(self._catalogue.contexts), Reader(loaded.stores)
+        query, reader = asked.describe(self._catalogue.contexts), Reader(loaded.stores)
         retriever = Retriever(loaded.stores.space, reader, cast(VectorIndex, reader))
 
         # A space learns of a closure from the consumer, which comes to it only after a promotion or a rollback.
@@ -141,13 +142,6 @@ class Service:
             "request_id": asked.request_id,
             "ignored": list(asked.model_extra or ()),
         }
-
-
-def one_request(rows: pa.Table) -> Batch:
-    """`Batch.of`, for rows that are known to share their request, in a tenth of its time."""
-    first = {name: rows[name][:1].to_numpy() for name in Requests.__dataclass_fields__}
-    requests = Requests(**first | {"timestamp": first["timestamp"].view(np.int64)})
-    return Batch(requests, np.zeros(len(rows), np.int64), rows["item_id"].to_numpy(), rows["business"].to_numpy())
 
 
 def _flags(features: dict[str, Floats]) -> dict[str, Floats]:

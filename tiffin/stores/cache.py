@@ -43,6 +43,10 @@ class ViewCache:
         chosen = np.where(versions["expires"][chosen] <= times, versions["snapshot"][chosen], chosen)
         return None if (chosen == _UNKNOWN).any() else Found(found.columns, found.lists, versions["row"][chosen])
 
+    def catch_up(self) -> None:
+        with self._lock:
+            self._follow()
+
     def _follow(self) -> None:
         if not self._watch.changed() and self._since is not None:
             return

@@ -1,6 +1,8 @@
 """What a look-up returns, whichever store answered it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -28,21 +30,26 @@ class Found:
 
     columns: dict[str, NDArray[Any]]
     """Scalars as (rows,) and vectors as (rows, width). `event_timestamp` is when the row became servable."""
-    lists: dict[str, Ragged]
+    lists: Mapping[str, Ragged]
     index: Ints
     """For each key asked, its row, or -1."""
 
-    @property
+    @cached_property
     def missing(self) -> Flags:
         return self.index < 0
+
+    @cached_property
+    def _complete(self) -> bool:
+        return not np.count_nonzero(self.missing)
 
     def take(self, name: str) -> NDArray[Any]:
         """A column's value for each key asked; zero where the key is missing."""
         column = self.columns[name]
         if not len(column):
             return np.zeros((len(self.index), *column.shape[1:]), column.dtype)
-        values = column[self.index]
-        values[self.missing] = 0
+        values = column.take(self.index, axis=0)
+        if not self._complete:
+            values[self.missing] = 0
         return values
 
 

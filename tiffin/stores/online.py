@@ -61,6 +61,13 @@ class OnlineSource(AbstractContextManager["OnlineSource"]):
         self._follow()
         return self._cutoffs.at(times)
 
+    def catch_up(self) -> None:
+        """Take in what has been published, which the next look-up would otherwise have to wait for."""
+        self._follow()
+        for _, current in list(self._views.values()):
+            if isinstance(current, ViewCache):
+                current.catch_up()
+
     def _follow(self) -> None:
         """Views and cutoffs come only with snapshots."""
         with self._lock:

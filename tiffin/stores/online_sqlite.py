@@ -19,6 +19,7 @@ from tiffin.stores.found import Unreachable
 _VALUES_PER_COMMIT, _BYTES_PER_COMMIT = 250_000, 64 << 20
 _ROWS_PER_SLICE, _ROWS_PER_STATEMENT = 2048, 128
 _KEYS_PER_QUERY = 900
+_MAPPED_BYTES = 1 << 40
 _BIAS = 2**63
 
 # Feast keeps whole seconds. The exact times go in a column that it uses only for vector search, as bytes that sort.
@@ -97,6 +98,8 @@ class SqliteStore:
                 if self._db is None:
                     uri = f"{self._path.resolve().as_uri()}?mode=rw"
                     self._db = sqlite3.connect(uri, self._timeout, uri=True, check_same_thread=False)
+                    # Each value of a row lies on another page, and a plain read would copy all of that page.
+                    self._db.execute(f"pragma mmap_size = {_MAPPED_BYTES}")
                 yield self._db
             except sqlite3.DatabaseError as error:
                 self.close()
@@ -104,7 +107,8 @@ class SqliteStore:
 
 
 def _tune(db: sqlite3.Connection) -> None:
-    db.executescript("pragma cache_size = -65536; pragma journal_size_limit = 67108864")
+    """For writing, where mapping the file gains nothing."""
+    db.executescript("pragma mmap_size = 0; pragma cache_size = -65536; pragma journal_size_limit = 67108864")
     if db.execute("pragma journal_mode").fetchone() != ("wal",):
         # Large pages load vectors twice as fast. Changing them rewrites the database, so only a new one gets them.
         if db.execute("pragma page_count").fetchone()[0] < 1000:

@@ -1,9 +1,10 @@
 """A view that serving reads from Feast's online store."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
+import pyarrow as pa
 
 from tiffin.arrays import Texts, Times
 from tiffin.stores.columns import TIMESTAMP, feature_fields
@@ -20,7 +21,10 @@ class StoredView:
 
     def __init__(self, history: History, store: BulkStore) -> None:
         self._history, self._store, self._prefix = history, store, key_prefix(history.keys)
-        self._decoders = {field.name: decoder(field.type) for field in feature_fields(history.schema)}
+        self._name, self._features = history.name, history.features
+        fields = feature_fields(history.schema)
+        self._lists = {field.name: decoder(field.type) for field in fields if pa.types.is_list(field.type)}
+        self._columns = {field.name: decoder(field.type) for field in fields if field.name not in self._lists}
         self._watch, self._lock = Watch(history.folder), threading.Lock()
         self._loaded_until = 0
         self._unloaded: dict[bytes, tuple[Encoded, int]] = {}
@@ -34,19 +38,16 @@ class StoredView:
         if any(entity in stored and stored[entity][0] > at for entity, at in zip(asked, times.tolist(), strict=True)):
             return None
         present = {entity: reply for entity, reply in stored.items() if reply[1][0]}
-        columns, lists = {TIMESTAMP: np.array([stamp for stamp, _ in present.values()], np.int64)}, {}
-        for number, (name, decode) in enumerate(self._decoders.items()):
-            column = decode([values[number] for _, values in present.values()])
-            if isinstance(column, Ragged):
-                lists[name] = column
-            else:
-                columns[name] = column
+        encoded = {name: [values[at] for _, values in present.values()] for at, name in enumerate(self._features)}
+        columns = {name: decode(encoded[name]) for name, decode in self._columns.items()}
+        columns[TIMESTAMP] = np.array([stamp for stamp, _ in present.values()], np.int64)
         rows = {entity: row for row, entity in enumerate(present)}
-        return Found(columns, lists, np.array([rows.get(entity, -1) for entity in asked], np.int64))
+        index = np.array([rows.get(entity, -1) for entity in asked], np.int64)
+        return Found(columns, _Lists(self._lists, encoded), index)
 
     def _read(self, keys: list[bytes]) -> list[tuple[int, list[bytes]] | None]:
         unloaded = self._follow()
-        replies = self._store.read(self._history.name, self._history.features, keys)
+        replies = self._store.read(self._name, self._features, keys)
         return [_reply(*unloaded[key]) if key in unloaded else reply for key, reply in zip(keys, replies, strict=True)]
 
     def _follow(self) -> dict[bytes, tuple[Encoded, int]]:
@@ -64,6 +65,27 @@ class StoredView:
         with self._history.reading() as parts:
             batches = encoded_changes(self._history, parts, since) if since else ()
             return {key: (batch, row) for batch in batches for row, key in enumerate(batch.keys.to_pylist())}
+
+
+class _Lists(Mapping[str, Ragged]):
+    """Each is decoded when first asked for. Ranking never asks for the lists of IDs, which take the longest."""
+
+    def __init__(
+        self, decoders: Mapping[str, Callable[[list[bytes]], Ragged]], encoded: Mapping[str, list[bytes]]
+    ) -> None:
+        self._decoders, self._encoded = decoders, encoded
+        self._decoded: dict[str, Ragged] = {}
+
+    def __getitem__(self, name: str) -> Ragged:
+        if name not in self._decoded:
+            self._decoded[name] = self._decoders[name](self._encoded[name])
+        return self._decoded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._decoders)
+
+    def __len__(self) -> int:
+        return len(self._decoders)
 
 
 def _reply(batch: Encoded, row: int) -> tuple[int, list[bytes]]:
