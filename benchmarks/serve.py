@@ -121,9 +121,9 @@ class Recording(OnlineSource):
         return super().lookup(view, times, **keys)
 
     def fetch(self, view: str, times: Any, keys: dict[str, Any]) -> list[Any]:
-        """With each column gathered, since a look-up alone only points into the cache."""
+        """With each column gathered and each list decoded, which a look-up alone leaves until they are used."""
         found = super().lookup(view, times, **keys)
-        return [found.take(name) for name in found.columns]
+        return [*map(found.take, found.columns), *found.lists.values()]
 
 
 def reads(workspace: Workspace, requests: list[Request]) -> dict[str, float]:
