@@ -20,8 +20,9 @@ demo-live: $(INSTALLED)
 	test -f demo/state/live.json || $(MAKE) demo
 	$(BIN)/python -m benchmarks.demo_live demo
 
+# The tests' models are tiny, so two processes of one thread each are faster than one of two.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy and import-linter need the folders arranged as they are installed.
 lint: $(INSTALLED)
