@@ -20,8 +20,8 @@ SWITCHED_OFF = (
 """Each part is off when the input has none of the things that it needs."""
 
 # Seconds and megabytes of a default `tiffin run` on two cores: a fixed part, and parts per thousand of each.
-SECONDS = {"fixed": 150.0, "events": 0.25, "clicks": 2.0, "items": 40.0, "users": 10.0}
-MEGABYTES = {"fixed": 60.0, "events": 0.08, "clicks": 0.5, "items": 15.0, "users": 20.0}
+SECONDS = {"fixed": 120.0, "events": 0.1, "clicks": 0.5, "items": 12.0, "users": 2.0}
+MEGABYTES = {"fixed": 60.0, "events": 0.15, "clicks": 0.5, "items": 15.0, "users": 20.0}
 
 
 class Estimate(BaseModel):
