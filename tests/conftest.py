@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 def make_city(root, **settings):
     """A small simulated workspace, with its input inside it."""
     data = root / "data"
-    takeout.simulate(data, users=150, stores=96, days=28)
+    takeout.simulate(data, users=150, stores=96, days=28, requests_per_day=0.25)
     files = [data / name for name in ("events.parquet", "items.csv", "users.csv", "weather.csv")]
     return init(root, *files, timezone=takeout.TIMEZONE, simulated=True, **settings)
 

@@ -14,7 +14,7 @@ def interval(lift: Lift) -> str:
 def overall_advice(lift: Lift, shuffled: Lift | None) -> str:
     """`shuffled` is the full ranker's lift over one given the same features on the wrong rows."""
     if math.isnan(lift.low):
-        return f"No verdict: only {lift.users} users have both a click and a miss in the test period. Use a longer log."
+        return f"No verdict: too few users ({lift.users}) have both a click and a miss in the test period."
     if lift.high < 0:
         return f"Do not ship: the embeddings lower GAUC, by {interval(lift)}."
     if lift.low <= 0:

@@ -16,7 +16,7 @@ SAMPLED = "The log has clicks only, so the misses are sampled, and rates are not
 TITLES = {
     FULL: "With embeddings",
     BASE: "Without embeddings",
-    "shuffled": "Shuffled vectors (control)",
+    "shuffled": "Shuffled vectors",
     "din": "DIN",
     "avg_pooling": "AvgPooling-DNN",
     "no_mbgr": "Without MBGR",

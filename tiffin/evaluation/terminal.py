@@ -12,7 +12,7 @@ from tiffin.evaluation.report import Report
 
 def summary(report: Report) -> Group:
     headings = ["Ranker", "AUC", "GAUC", "Log loss", "Full ranker's gain [95%]"]
-    table = Table(*headings, box=SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table(*headings, box=SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
     for ranker in report.rankers.values():
         ctr = ranker.tasks["ctr"]
         figures = map(figure, (ctr.auc, ctr.gauc, ctr.log_loss))

@@ -8,7 +8,7 @@ import pandas as pd
 CENTRE = (31.20, 121.40)
 AREA_DEGREES = 0.02
 STORES_PER_AREA = 16
-CIRCLES = 6
+CIRCLES = 3
 
 BUSINESS_SHARES = {"takeout": 0.61, "groceries": 0.17, "pharmacy": 0.12, "leisure": 0.10}
 CATEGORIES = {

@@ -14,7 +14,6 @@ TIMEZONE = "Asia/Shanghai"
 COUNTRY = "CN"
 FIRST_DAY = "2025-03-26"
 CANDIDATES = 6
-REQUESTS_PER_USER_DAY = 0.25
 MEAL_HOURS = np.array([8.0, 12.2, 15.5, 18.8, 22.8])
 MEAL_SHARES = [0.12, 0.33, 0.12, 0.33, 0.10]
 WEATHER_FAVOURS = {"rain": ["hot pot", "medicine", "cinema"], "heat wave": ["salad", "milk tea", "fruit"]}
@@ -25,7 +24,7 @@ HOLIDAY_FAVOURS = ["dumplings", "karaoke", "snacks"]
 class Signals:
     """What each cause adds to the logit of a click."""
 
-    circle: float = 1.3
+    circle: float = 1.8
     """For MBGR: people and stores belong to circles that show only in who clicks what, across businesses."""
     trait: float = 1.3
     """For CCE: an area's people share a taste for a trait that shows only in stores' text."""
@@ -36,14 +35,17 @@ class Signals:
 
 
 def simulate(
-    folder: Path, seed: int = 0, users: int = 1500, stores: int = 400, days: int = 70, signals: Signals | None = None
+    folder: Path, seed: int = 0, users: int = 600, stores: int = 400, days: int = 70, requests_per_day: float = 0.7
 ) -> None:
-    """Write the four input tables, and sample files for `tiffin score` and `tiffin recommend`."""
+    """Write the four input tables, and sample files for `tiffin score` and `tiffin recommend`.
+
+    `requests_per_day` is per user. With far fewer, people click too few stores for their circles to show.
+    """
     rng = np.random.default_rng(seed)
     calendar = pd.date_range(FIRST_DAY, periods=days + 1)
     city = build_city(rng, users, stores, calendar)
-    shown = _show_stores(city, _requests(city, calendar, rng), rng)
-    events = _respond(city, shown, signals or Signals(), rng)
+    shown = _show_stores(city, _requests(city, calendar, requests_per_day, rng), rng)
+    events = _respond(city, shown, Signals(), rng)
     past = (shown.day < days).to_numpy()
 
     folder.mkdir(parents=True, exist_ok=True)
@@ -56,8 +58,8 @@ def simulate(
     requests[["user_id", "business"]].drop_duplicates().to_csv(folder / "queries.csv", index=False)
 
 
-def _requests(city: City, calendar: pd.DatetimeIndex, rng: np.random.Generator) -> pd.DataFrame:
-    count = int(len(city.people) * len(calendar) * REQUESTS_PER_USER_DAY)
+def _requests(city: City, calendar: pd.DatetimeIndex, per_day: float, rng: np.random.Generator) -> pd.DataFrame:
+    count = int(len(city.people) * len(calendar) * per_day)
     user = rng.choice(len(city.people), count, p=city.people.activity)
     day = rng.integers(len(calendar), size=count)
     meal = rng.choice(len(MEAL_HOURS), count, p=MEAL_SHARES)
@@ -107,7 +109,7 @@ def _respond(city: City, shown: pd.DataFrame, signals: Signals, rng: np.random.G
     favoured = (store.category == local_favourite) | (shown.holiday & store.category.isin(HOLIDAY_FAVOURS))
     for kind, categories in WEATHER_FAVOURS.items():
         favoured |= (weather == kind) & store.category.isin(categories)
-    known = -3.1 + store.appeal + signals.habit * shown.regular
+    known = -3.5 + store.appeal + signals.habit * shown.regular
     logit = (
         known
         + signals.circle * (store.circle == person.circle)
@@ -132,6 +134,6 @@ def _respond(city: City, shown: pd.DataFrame, signals: Signals, rng: np.random.G
             "converted": converted.astype(int),
             "amount": (store.price * rng.lognormal(0, 0.2, len(shown))).round(2).where(converted),
             # The ranker that the city already has knows stores' appeal and habits, and nothing else.
-            "baseline_score": expit(known + 1.2 + rng.normal(0, 0.3, len(shown))).round(5),
+            "baseline_score": expit(known + 1.6 + rng.normal(0, 0.3, len(shown))).round(5),
         }
     )
