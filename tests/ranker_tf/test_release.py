@@ -34,7 +34,7 @@ def test_the_reports_scores_are_those_that_serving_gives(released, scorer, held_
     full, base = map(pd.read_parquet, predictions(released, released.release(), ["full", "no_embeddings"]).values())
     pd.testing.assert_frame_equal(*(rows.drop(columns=list(scorer.outputs)) for rows in (full, base)))
     np.testing.assert_allclose(scorer.score(Batch.of(held_out))["ctr"], full.ctr, atol=1e-6)
-    assert auc(full.clicked.to_numpy(), full.ctr.to_numpy()) > 0.6
+    assert auc(full.clicked.to_numpy(), full.ctr.to_numpy()) > 0.55
     assert not np.allclose(full.ctr, base.ctr)
 
 

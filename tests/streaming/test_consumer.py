@@ -1,6 +1,7 @@
 """The consumer's side of Kafka, with a list where the stores would be."""
 
 import json
+import os
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -159,6 +160,8 @@ def test_the_consumer_outlasts_a_broker_that_stops_answering():
         def freeze_once():
             if not notebook.messages:
                 broker.send_signal(signal.SIGSTOP)
+                # The signal takes a moment, in which the broker could still answer the commit.
+                os.waitpid(broker.pid, os.WUNTRACED)
 
         send_items(config, "before")
         with consuming(config, notebook := Notebook(freeze_once)):
