@@ -7,6 +7,7 @@ from typing import Any, Literal
 import tomli_w
 from pydantic import ValidationError, model_validator
 
+from tiffin.config.cluster import RayConfig
 from tiffin.config.inputs import InputConfig
 from tiffin.config.language import LANGUAGE_PRESET, CceConfig, DceConfig, ModelsConfig
 from tiffin.config.live import KafkaConfig, ServeConfig
@@ -54,6 +55,7 @@ class Config(InputConfig):
     milvus: MilvusConfig = MilvusConfig()
     kafka: KafkaConfig = KafkaConfig()
     serve: ServeConfig = ServeConfig()
+    ray: RayConfig = RayConfig()
 
     @model_validator(mode="before")
     @classmethod

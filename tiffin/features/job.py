@@ -1,13 +1,14 @@
 """What a family of features is given to fit its encoders or make a snapshot."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import pyarrow as pa
 
 from tiffin.config import Config
+from tiffin.config.cluster import RayConfig
 from tiffin.data import Past
 
 Tables: TypeAlias = Iterator[tuple[str, pa.Table]]
@@ -28,6 +29,8 @@ class Job:
     """A view as the space's latest snapshot with an earlier cutoff left it."""
     language: bool = True
     """Whether the language model may run. If not, views that need it are left out and their earlier rows stand."""
+    ray: RayConfig = field(default_factory=RayConfig)
+    """Where the work runs. It is today's setting, unlike `config`, which is the space's."""
 
 
 class Producer(Protocol):

@@ -62,7 +62,9 @@ def fit_space(
 
         require_models(config.models, families)
     fitted = {
-        family: _fit_family(family, Job(log.before(until), config, path.parent / family, workspace.cache, seed))
+        family: _fit_family(
+            family, Job(log.before(until), config, path.parent / family, workspace.cache, seed, ray=config.ray)
+        )
         for family in families
     }
     space = Space(
