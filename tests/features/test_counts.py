@@ -137,10 +137,11 @@ def test_an_idle_users_row_does_not_change_between_snapshots(make_workspace):
     assert before.slice(1, 1) != after.slice(1, 1)
 
 
-def test_users_made_in_pieces_are_the_same(workspace, monkeypatch):
-    whole = views_at(workspace, CUTOFF)[1]["counts_user"]
-    monkeypatch.setattr(counting, "PAIRS_PER_PIECE", 10)
-    assert views_at(workspace, CUTOFF)[1]["counts_user"].sort_by("user_id") == whole
+def test_views_made_shard_by_shard_are_the_same(workspace, make_workspace):
+    sharded = make_workspace(random_events(), ITEMS, counts={"history": 8}, memory={"shard_events": 150})
+    job, views = views_at(sharded, CUTOFF)
+    assert len(job.past.shards()) > 5
+    assert views == views_at(workspace, CUTOFF)[1]
 
 
 def test_a_hot_update_gives_the_snapshots_rows(workspace):

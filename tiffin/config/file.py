@@ -12,6 +12,7 @@ from tiffin.config.inputs import InputConfig
 from tiffin.config.language import LANGUAGE_PRESET, CceConfig, DceConfig, ModelsConfig
 from tiffin.config.live import KafkaConfig, ServeConfig
 from tiffin.config.mbgr import MbgrConfig
+from tiffin.config.memory import MemoryConfig
 from tiffin.config.ranker import CountsConfig, RankerConfig
 from tiffin.config.schedule import ScheduleConfig
 from tiffin.config.stores import MilvusConfig, PublishConfig
@@ -55,6 +56,7 @@ class Config(InputConfig):
     milvus: MilvusConfig = MilvusConfig()
     kafka: KafkaConfig = KafkaConfig()
     serve: ServeConfig = ServeConfig()
+    memory: MemoryConfig = MemoryConfig()
     ray: RayConfig = RayConfig()
 
     @model_validator(mode="before")

@@ -4,7 +4,8 @@ from tiffin.data.calendar import DAY_TYPES, DAYPARTS
 from tiffin.data.catalogue import public_item_id
 from tiffin.data.contexts import CANONICAL, Contexts, area_of
 from tiffin.data.ingest import forget_erased, ingest
-from tiffin.data.log import ITEM_CHANGES, Log, Past, item_changes, item_changes_path, open_log
+from tiffin.data.log import ITEM_CHANGES, Log, item_changes, item_changes_path, open_log
+from tiffin.data.past import Excerpt, Past
 from tiffin.data.rows import read_rows, write_rows
 from tiffin.data.weather import normalise_weather
 
@@ -14,6 +15,7 @@ __all__ = [
     "DAY_TYPES",
     "ITEM_CHANGES",
     "Contexts",
+    "Excerpt",
     "Log",
     "Past",
     "area_of",

@@ -17,7 +17,7 @@ HALF_HOUR = HOUR // 2
 
 def doubts(inputs: Inputs, config: InputConfig) -> list[str]:
     """One sentence each. Needs the tables `pairs` and `people` that `examine` makes."""
-    for name in ("items", "users", "weather"):
+    for name in ("items", "weather"):
         inputs.db.register(name, getattr(inputs, name))
     return [*inputs.notes, *_about_users(inputs, config), *_about_names(inputs), *_about_times(inputs, config)]
 

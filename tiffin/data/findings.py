@@ -10,7 +10,7 @@ from tiffin.config.inputs import InputConfig
 from tiffin.data.catalogue import Catalogue
 from tiffin.data.doubts import doubts
 from tiffin.data.inputs import LOGS, Inputs
-from tiffin.data.log import Attributes
+from tiffin.data.past import Attributes
 
 NEARBY_DEGREES = 2
 """A point that is this near the items' centre once swapped, and far from it as given, was swapped."""

@@ -15,9 +15,11 @@ from tiffin.config.inputs import InputConfig
 from tiffin.data.columns import REQUEST
 from tiffin.data.contexts import CANONICAL, INSTANT, Contexts
 from tiffin.data.inputs import Inputs, configured_tables, read_inputs, set_aside_path
-from tiffin.data.log import Log, Manifest, manifest_path, open_log
+from tiffin.data.log import Log, manifest_path, open_log
+from tiffin.data.past import Manifest
+from tiffin.data.shards import EVENTS, FOLDERS, USERS
 from tiffin.data.sources import list_files
-from tiffin.data.sql import connect, file_literal
+from tiffin.data.sql import connect, parquet
 from tiffin.files import write_text
 from tiffin.progress import say
 from tiffin.workspace import Workspace
@@ -37,9 +39,10 @@ def ingest(workspace: Workspace) -> Log:
     with workspace.writing():
         with read_inputs(workspace) as inputs:
             draft = _new_draft(workspace)
-            for name, table in {"items": inputs.items, "users": inputs.users, "weather": inputs.weather}.items():
+            for name, table in {"items": inputs.items, "weather": inputs.weather}.items():
                 pq.write_table(table.combine_chunks(), draft / f"{name}.parquet")
-            _write_events(inputs, Contexts(workspace, draft), draft / "events.parquet")
+            _write_users(inputs, draft / USERS)
+            _write_events(inputs, Contexts(workspace, draft), draft / EVENTS)
         facts = {"item_attributes": inputs.item_attributes, "user_attributes": inputs.user_attributes}
         log = _publish(workspace, draft, stamp, facts | {"has": sorted(inputs.has)})
     if inputs.set_aside:
@@ -57,9 +60,9 @@ def forget_erased(workspace: Workspace) -> None:
         if not manifest_path(workspace).exists():
             return
         log, draft = open_log(workspace), _new_draft(workspace)
-        shutil.copytree(log.folder, draft, dirs_exist_ok=True)
+        shutil.copytree(log.folder, draft, ignore=shutil.ignore_patterns(FOLDERS, ".*"), dirs_exist_ok=True)
         with connect(workspace.cache) as db:
-            for name in ("events.parquet", "users.parquet"):
+            for name in (EVENTS, USERS):
                 with pq.ParquetFile(log.folder / name) as old, pq.ParquetWriter(draft / name, old.schema_arrow) as new:
                     for batch in old.iter_batches(PIECE_ROWS):
                         db.register("users", pa.table({"id": batch["user_id"]}))
@@ -81,7 +84,7 @@ def _new_draft(workspace: Workspace) -> Path:
 def _publish(workspace: Workspace, draft: Path, stamp: str, facts: dict[str, Any]) -> Log:
     """Make `draft` the log, and remove all others."""
     with connect(workspace.cache) as db:
-        events = db.sql(f"from read_parquet({file_literal(draft / 'events.parquet')})")
+        events = db.sql(f"from {parquet(draft / EVENTS)}")
         [span] = events.aggregate("epoch_us(min(timestamp)), epoch_us(max(timestamp))").fetchall()
     first, last = (from_micros(micros or 0) for micros in span)
     manifest = Manifest(fingerprint=_fingerprint(draft, facts), inputs=stamp, first=first, last=last, **facts)
@@ -93,6 +96,13 @@ def _publish(workspace: Workspace, draft: Path, stamp: str, facts: dict[str, Any
         if other.is_dir() and other != log.folder:
             shutil.rmtree(other)
     return log
+
+
+def _write_users(inputs: Inputs, path: Path) -> None:
+    batches = inputs.db.sql("from users order by user_id").to_arrow_reader(PIECE_ROWS)
+    with pq.ParquetWriter(path, batches.schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
 
 
 def _write_events(inputs: Inputs, contexts: Contexts, path: Path) -> None:

@@ -14,7 +14,7 @@ from tiffin.config.inputs import InputConfig, TableConfig
 from tiffin.data.attribution import attribute
 from tiffin.data.columns import KEYS, LAYOUTS, REQUEST, typed_columns
 from tiffin.data.conversion import zone_of
-from tiffin.data.log import Attributes
+from tiffin.data.past import Attributes
 from tiffin.data.sql import literal, literals
 from tiffin.data.staging import Staged, Stager, open_sources, staging
 from tiffin.data.static import canonical_items, canonical_users, canonical_weather
@@ -27,12 +27,11 @@ LOGS = ("events", "clicks", "orders")
 
 @dataclass(frozen=True)
 class Inputs:
-    """`db` has `events`: typed, counted once and labelled, but unsorted and without context."""
+    """`db` has `users`, and `events`: typed, counted once and labelled, but unsorted and without context."""
 
     db: duckdb.DuckDBPyConnection
     tables: dict[str, Staged]
     items: pa.Table
-    users: pa.Table
     weather: pa.Table
     item_attributes: Attributes
     user_attributes: Attributes
@@ -67,7 +66,7 @@ def read_inputs(workspace: Workspace) -> Iterator[Inputs]:
             _refuse_swapped_coordinates(stager, table)
 
         items, item_attributes = canonical_items(stager, tables["items"], "business" in logged)
-        users, user_attributes = canonical_users(stager, tables.get("users"))
+        user_attributes = canonical_users(stager, tables.get("users"))
         weather = tables.get("weather")
         zone = zone_of(config, settings["weather"], "city" in weather.columns) if weather else ""
         readings = canonical_weather(stager, weather, logged, zone)
@@ -84,7 +83,7 @@ def read_inputs(workspace: Workspace) -> Iterator[Inputs]:
             )
             raise TiffinError(f"{workspace.root / config.events.path}: the log has no events: {why}.")
         yield Inputs(
-            stager.db, tables, items, users, readings, item_attributes, user_attributes,
+            stager.db, tables, items, readings, item_attributes, user_attributes,
             has, duplicates, len(stager.set_aside), stager.notes,
         )  # fmt: skip
 

@@ -1,23 +1,18 @@
-"""The ingested log, and what was known of it before a given time."""
+"""The ingested log."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Literal
 
-import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pydantic import BaseModel
 
 from tiffin.clock import to_micros
 from tiffin.data.columns import FACTS
-from tiffin.data.sql import connect, file_literal
+from tiffin.data.past import Excerpt, Manifest, Past, instant_sql
+from tiffin.data.shards import EVENTS
+from tiffin.data.sql import connect, parquet
 from tiffin.errors import TiffinError
 from tiffin.workspace import Workspace
-
-Attributes = dict[str, Literal["text", "number"]]
-
 
 ITEM_CHANGES = pa.schema(
     dict.fromkeys(("item_id", *FACTS), pa.string())
@@ -25,29 +20,6 @@ ITEM_CHANGES = pa.schema(
     | {"closed": pa.bool_()}
 )
 """What the stream has said of items since the catalogue was exported: one row per stored key, null where unsaid."""
-
-
-class Manifest(BaseModel):
-    """What state/log/current.json says of the ingested log."""
-
-    fingerprint: str
-    inputs: str
-    first: datetime
-    last: datetime
-    has: list[str]
-    item_attributes: Attributes
-    user_attributes: Attributes
-
-
-@dataclass(frozen=True)
-class Past:
-    """The views `events`, `clicks`, `items`, `offers` and `users` in `db`, blind to all from `until` on."""
-
-    db: duckdb.DuckDBPyConnection
-    until: datetime
-    has: frozenset[str]
-    item_attributes: Attributes
-    user_attributes: Attributes
 
 
 class Log:
@@ -63,56 +35,12 @@ class Log:
         self._workspace = workspace
 
     def before(self, until: datetime) -> Past:
-        db = connect(self._workspace.cache)
-        db.from_arrow(item_changes(self._workspace)).create("item_changes")
-        events, items, users = (
-            f"read_parquet({file_literal(self.folder / name)}, hive_partitioning = false)"
-            for name in ("events.parquet", "items.parquet", "users.parquet")
-        )
-        cutoff = _instant(to_micros(until))
-        # A window is closed once the log has gone past it. `until` may lie beyond the log's end, so it cannot say.
-        [(seen,)] = db.sql(f"select epoch_us(max(timestamp)) from {events} where timestamp < {cutoff}").fetchall()
-        attributes = "".join(f"attribute_{number}, " for number in range(len(self.manifest.item_attributes)))
-        # Where events carry no business of their own, theirs is only the item's old one.
-        moved = "false" if "event_business" in self.has else "business is not null"
-        db.execute(f"""
-            create view events as
-            select * exclude (clicked_at, settled_at, late, unsettled) replace (
-                clicked and not late as clicked,
-                case when late then {"false" if "conversions" in self.has else "null"}
-                     when not unsettled then converted end as converted,
-                case when not late and not unsettled then amount end as amount)
-            from (select *, coalesce(clicked_at >= {cutoff}, false) as late,
-                         coalesce(settled_at > {_instant(seen or 0)}, false) as unsettled
-                  from {events} where timestamp < {cutoff});
-
-            create view clicks as from events where clicked and user_id is not null;
-
-            create view catalogue as
-            select item_id, {", ".join(f"coalesce(hot.{name}, listed.{name}) as {name}" for name in FACTS)},
-                   {attributes} closed is not true as in_catalogue
-            from {items} as listed full join item_changes as hot using (item_id);
-
-            create view items as
-            from catalogue
-            union all by name
-            select distinct item_id, false as in_catalogue from events anti join catalogue using (item_id)
-            order by item_id;
-
-            create view offers as
-            select item_id, business from catalogue where business is not null and in_catalogue
-            union
-            select item_id, business from events
-            anti join (select item_id from item_changes where closed or {moved}) using (item_id)
-            order by all;
-
-            create view users as from {users};
-        """)
-        return Past(db, until, self.has, self.manifest.item_attributes, self.manifest.user_attributes)
-
-
-def _instant(micros: int) -> str:
-    return f"make_timestamptz({micros}::bigint)"
+        workspace, folder = self._workspace, self.folder
+        with connect(workspace.cache) as db:
+            earlier = f"from {parquet(folder / EVENTS)} where timestamp < {instant_sql(to_micros(until))}"
+            [(seen,)] = db.sql(f"select coalesce(epoch_us(max(timestamp)), 0) {earlier}").fetchall()
+        changes, memory = item_changes(workspace), workspace.config.memory
+        return Excerpt(self.manifest, folder, folder, changes, until, seen, workspace.cache, memory).open()
 
 
 def item_changes_path(workspace: Workspace) -> Path:

@@ -6,7 +6,8 @@ from typing import Any
 import holidays
 import pytz
 
-from tiffin.config.inputs import EventTypes, InputConfig
+from tiffin.config import Config
+from tiffin.config.inputs import EventTypes
 from tiffin.data.columns import LAYOUTS, available, match, propose
 from tiffin.data.inputs import configured_tables
 from tiffin.data.sources import Source
@@ -19,7 +20,7 @@ def country_of(zone: str) -> str | None:
     return next((code for code in countries if hasattr(holidays, code)), None)
 
 
-def propose_settings(root: Path, config: InputConfig, scratch: Path) -> dict[str, Any]:
+def propose_settings(root: Path, config: Config, scratch: Path) -> dict[str, Any]:
     """Each table's section with its column mapping, and `event_types`. Refuses a table that lacks a column."""
     settings: dict[str, Any] = {}
     keys: dict[str, str] = {}

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from tiffin.config.inputs import InputConfig, TableConfig
+from tiffin.config import Config
+from tiffin.config.inputs import TableConfig
 from tiffin.data.columns import Layout, is_header, match, plain_name
 from tiffin.data.conversion import Conversion
 from tiffin.data.faults import BLANK
@@ -17,9 +18,6 @@ from tiffin.data.sources import Source, list_files
 from tiffin.data.spelling import SAMPLE_ROWS
 from tiffin.data.sql import connect, literals
 from tiffin.errors import TiffinError
-
-MEMORY_LIMIT = "1400MB"
-"""Beyond this DuckDB spills to disk."""
 
 
 @dataclass
@@ -51,14 +49,13 @@ def open_sources(root: Path, table: TableConfig, layout: Layout, scratch: Path) 
 class Stager:
     """Stops at the first unusable row, or with `bad_rows = "set_aside"` collects them all in `set_aside`."""
 
-    def __init__(self, config: InputConfig, scratch: Path, erased: frozenset[str]) -> None:
+    def __init__(self, config: Config, scratch: Path, erased: frozenset[str]) -> None:
         self.config, self.scratch, self._erasing = config, scratch, bool(erased)
         self.set_aside: list[tuple[str, str, str, str | None]] = []
         self._limit = 1 if config.bad_rows == "stop" else None
         self.notes: list[str] = []
         self.advice = 'To go on without unusable rows, set bad_rows = "set_aside" in tiffin.toml.'
-        self.db = connect(scratch)
-        self.db.execute(f"set memory_limit = '{MEMORY_LIMIT}'")
+        self.db = connect(scratch, config.memory)
         self.db.execute(f"create table erased as select unnest({literals(sorted(erased))}) as digest")
 
     def stage(self, sources: list[Source], table: TableConfig, layout: Layout) -> Staged:
@@ -149,7 +146,7 @@ def _extras(source: Source, found: dict[str, int]) -> dict[str, int]:
 
 
 @contextmanager
-def staging(config: InputConfig, cache: Path, erased: frozenset[str] = frozenset()) -> Iterator[Stager]:
+def staging(config: Config, cache: Path, erased: frozenset[str] = frozenset()) -> Iterator[Stager]:
     """A stager whose tables and scratch files end with the block."""
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="spill-", dir=cache) as scratch:

@@ -9,7 +9,7 @@ from tiffin.data.columns import FACTS, typed_columns
 from tiffin.data.contexts import locate
 from tiffin.data.distinct import map_text
 from tiffin.data.faults import LARGEST_NUMBER
-from tiffin.data.log import Attributes
+from tiffin.data.past import Attributes
 from tiffin.data.sql import literal, literals
 from tiffin.data.staging import Staged, Stager
 from tiffin.data.values import is_missing
@@ -76,14 +76,17 @@ def canonical_items(stager: Stager, staged: Staged, event_business: bool) -> tup
     return items, kinds
 
 
-def canonical_users(stager: Stager, staged: Staged | None) -> tuple[pa.Table, Attributes]:
+def canonical_users(stager: Stager, staged: Staged | None) -> Attributes:
+    """Makes the view `users`."""
     if staged is None:
-        return pa.table({"user_id": pa.array([], pa.string())}), {}
+        stager.db.execute("create view users as select '' as user_id where false")
+        return {}
     anonymous = literals(stager.config.anonymous_ids)
     stager.db.execute(f"delete from {staged.name} where user_id is null or list_contains({anonymous}, user_id)")
     _keep_one_each(stager, staged, ["user_id"])
     kinds, attributes = _attributes(stager, staged)
-    return stager.db.sql(f"select user_id {attributes} from {staged.name} order by 1").to_arrow_table(), kinds
+    stager.db.execute(f"create view users as select user_id {attributes} from {staged.name}")
+    return kinds
 
 
 def canonical_weather(stager: Stager, staged: Staged | None, events: set[str], zone: str) -> pa.Table:

@@ -1,7 +1,7 @@
 """The producer of counts and histories: tallies per user, item, area and business, and each user's last clicks."""
 
-import math
-from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,16 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tiffin.clock import DAY
-from tiffin.data import Past
-from tiffin.features.counting_tables import Frozen, attribute_columns, create_tables, tally_sql
+from tiffin.config.ranker import CountsConfig
+from tiffin.data import Excerpt, Past
+from tiffin.features.counting_tables import (
+    Frozen,
+    attribute_columns,
+    create_items,
+    create_pairs,
+    tally_sql,
+    totals_sql,
+    users_sql,
+)
 from tiffin.features.counts import crossed_facets
-from tiffin.features.job import Job, Tables
+from tiffin.features.job import Job
 from tiffin.features.tallies import STATISTICS, key
 from tiffin.files import write_text
+from tiffin.spread import Tables, spread
 from tiffin.stores import ragged, vectors
 
 FROZEN = "frozen.json"
-PAIRS_PER_PIECE = 1_000_000
+TOTALS = "totals"
 PLACES = 128
 
 SHARED_TALLIES = 1024
@@ -46,36 +56,46 @@ def fit(job: Job) -> dict[str, Any]:
 
 
 def snapshot(job: Job) -> Tables:
-    past = job.past
-    facets = create_tables(past, _frozen(job))
-    for piece in _users(job, crossed_facets("user", facets)):
-        yield "counts_user", piece
-    yield "counts_item", _items(past)
+    """Users shard by shard, then all else from the shards' totals."""
+    past, frozen = job.past, _frozen(job)
+    statistics = ", ".join(f"{name} double" for name in STATISTICS)
+    past.db.execute(f"create or replace temp table totals (item_id text, business text, area_id text, {statistics})")
+    for name, table in spread(partial(_Shards, frozen, job.config.counts), past.shards(), job.ray):
+        if name == TOTALS:
+            past.db.from_arrow(table).insert_into("totals")
+        else:
+            yield name, table
+
+    facets = create_items(past, frozen)
+    yield "counts_item", _items(past, "totals")
     if "event_business" in past.has:
-        query = f"select item_id, business, {tally_sql(past)} from pairs group by all order by all"
+        query = f"select item_id, business, {tally_sql(past)} from totals group by all order by all"
         yield "counts_offer", _with_tally(past, query)
     for owner, column in {"business": "business", "area": "area_id"}.items():
-        query = f"select distinct {column} from pairs where {column} is not null order by all"
+        query = f"select distinct {column} from totals where {column} is not null order by all"
         if len(owners := past.db.sql(query).to_arrow_table()):
-            rows = _tallies(past, column, crossed_facets(owner, facets), f"{column} is not null", SHARED_TALLIES)
+            keyed = "totals join keyed_items using (item_id)"
+            rows = _tallies(past, keyed, column, crossed_facets(owner, facets), SHARED_TALLIES)
             yield f"counts_{owner}", _with_lists(owners, rows, keys=["key"], tallies=list(STATISTICS))
 
 
 def encode_items(job: Job, item_ids: list[str]) -> Tables:
     """The rows that `snapshot` would give for these items, for a hot update."""
-    create_tables(job.past, _frozen(job), item_ids)
-    yield "counts_item", _items(job.past)
+    frozen = _frozen(job)
+    create_items(job.past, frozen, item_ids)
+    create_pairs(job.past, frozen)
+    yield "counts_item", _items(job.past, f"({totals_sql()})")
 
 
 def _frozen(job: Job) -> Frozen:
     return Frozen.model_validate_json((job.folder / FROZEN).read_bytes())
 
 
-def _items(past: Past) -> pa.Table:
+def _items(past: Past, totals: str) -> pa.Table:
     query = f"""
         select * exclude (lat, lon),
                [coalesce(lat, 0), coalesce(lon, 0), (lat + lon is not null)::int]::float[3] as position
-        from keyed_items left join (select item_id, {tally_sql(past)} from pairs group by all) using (item_id)
+        from keyed_items left join (select item_id, {tally_sql(past)} from {totals} group by all) using (item_id)
         order by item_id"""
     return _with_tally(past, query)
 
@@ -90,16 +110,26 @@ def _bands(past: Past, table: str) -> dict[str, list[float] | None]:
     }
 
 
-def _users(job: Job, facets: list[str]) -> Iterator[pa.Table]:
-    db, settings = job.past.db, job.config.counts
-    [(pairs,)] = db.sql("select count(*) from pairs").fetchall()
-    pieces = max(1, math.ceil(pairs / PAIRS_PER_PIECE))
-    category = "key_category" if "category" in facets else "0"
-    located = "coalesce(i.lat, 0)::float as lat, coalesce(i.lon, 0)::float as lon"
-    for piece in range(pieces):
-        chosen = f"user_id is not null and hash(user_id) % {pieces} = {piece}"
-        users = db.sql(f"from keyed_users where {chosen} order by user_id").to_arrow_table()
-        tallies = _tallies(job.past, "user_id", [*facets, "business", "area"], chosen, settings.tallies)
+@dataclass(frozen=True)
+class _Shards:
+    frozen: Frozen
+    settings: CountsConfig
+
+    def __call__(self, shard: Excerpt) -> Tables:
+        past = shard.open()
+        with past.db:
+            [(shown,)] = past.db.sql("select coalesce(list(distinct item_id), []) from events").fetchall()
+            facets = crossed_facets("user", create_items(past, self.frozen, shown))
+            create_pairs(past, self.frozen)
+            yield "counts_user", self._users(past, facets)
+            yield TOTALS, past.db.sql(totals_sql()).to_arrow_table()
+
+    def _users(self, past: Past, facets: list[str]) -> pa.Table:
+        db = past.db
+        category = "key_category" if "category" in facets else "0"
+        located = "coalesce(i.lat, 0)::float as lat, coalesce(i.lon, 0)::float as lon"
+        users = db.sql(users_sql(past, self.frozen)).to_arrow_table()
+        tallies = _tallies(past, "pairs", "user_id", [*facets, "business", "area"], self.settings.tallies)
         history = db.sql(f"""
             select user_id, key_item, {category} as key_category, key('area', area_id) as key_area, {located},
                    (i.lat + i.lon is not null)::float as located, hour::float as hour,
@@ -108,26 +138,27 @@ def _users(job: Job, facets: list[str]) -> Iterator[pa.Table]:
             from (
                 select *, row_number() over (
                     partition by user_id order by timestamp desc, item_id, area_id, converted) as position
-                from (select user_id, item_id, timestamp, area_id, hour, day_type, converted from clicks where {chosen})
-                qualify position <= {settings.history}
+                from (select user_id, item_id, timestamp, area_id, hour, day_type, converted from clicks)
+                qualify position <= {self.settings.history}
             ) join keyed_items i using (item_id) order by user_id, position""").to_arrow_table()
         places = db.sql(f"""
             select user_id, {located}, sum(clicks)::float as clicks
-            from pairs join keyed_items i using (item_id) where {chosen} and clicks > 0 and lat + lon is not null
+            from pairs join keyed_items i using (item_id)
+            where user_id is not null and clicks > 0 and lat + lon is not null
             group by user_id, item_id, i.lat, i.lon
             qualify row_number() over (partition by user_id order by max(last_click) desc, item_id) <= {PLACES}
             order by user_id, item_id""").to_arrow_table()
         users = _with_lists(users, tallies, keys=["key"], tallies=list(STATISTICS))
         users = _with_lists(users, history, history_keys=history.column_names[1:4], history=history.column_names[4:])
-        yield _with_lists(users, places, places=places.column_names[1:])
+        return _with_lists(users, places, places=places.column_names[1:])
 
 
-def _tallies(past: Past, owner: str, facets: list[str], chosen: str, limit: int) -> pa.Table:
+def _tallies(past: Past, rows: str, owner: str, facets: list[str], limit: int) -> pa.Table:
     """Each owner's most clicked keys and its total, in the order of owner and key."""
     keys = [str(key("all")), *(f"key_{facet}" for facet in facets)]
-    tally = tally_sql(past, across_users=owner != "user_id")
     tallies = " union all ".join(
-        f"select {owner}, {column}::bigint as key, {tally} from pairs where {chosen} group by 1, 2" for column in keys
+        f"select {owner}, {column}::bigint as key, {tally_sql(past)} from {rows} where {owner} is not null group by 1, 2"
+        for column in keys
     )
     return past.db.sql(f"""
         from ({tallies}) where key is not null

@@ -9,6 +9,7 @@ from tiffin.data import Past
 from tiffin.features.tallies import HARMONICS, KEY_SQL, LASTING_DAYS, RECENT_DAYS, STATISTICS
 
 _DECAYED = {"recent": RECENT_DAYS, "lasting": LASTING_DAYS, "lasting_expected": LASTING_DAYS}
+_SUMS = {name: f"sum({name})" for name in STATISTICS} | {"last_click": "max(last_click)"}
 
 
 class Frozen(BaseModel):
@@ -30,43 +31,51 @@ def attribute_columns(past: Past, table: str) -> dict[str, tuple[str, bool]]:
     return ({"price": ("price", True)} if table == "items" and "price" in past.has else {}) | columns
 
 
-def create_tables(past: Past, frozen: Frozen, item_ids: list[str] | None = None) -> list[str]:
-    """Make `keyed_items`, `keyed_users` and `pairs`, of all items or some. Returns an item's facets.
-
-    A row of `pairs` sums the events of one user and item in one business and area, and has a `key_` for each facet.
-    """
-    db = past.db
-    db.execute(f"create or replace temp macro key(facet, value) as {KEY_SQL}")
+def create_items(past: Past, frozen: Frozen, item_ids: list[str] | None = None) -> list[str]:
+    """Make `keyed_items`, of all items or some, with a `key_` for each facet. Returns the facets."""
+    past.db.execute(f"create or replace temp macro key(facet, value) as {KEY_SQL}")
     own = {"item": "item_id"}
     own |= {"category": "category"} if "category" in past.has else {}
     own |= {"place": "area_id"} if past.has & {"item_area", "item_coordinates"} else {}
-    item_columns = [f"key('{facet}', {column}) as key_{facet}" for facet, column in own.items()]
-    item_columns += _attributes(past, "items", frozen.items)
-    user_columns = ["user_id", *_attributes(past, "users", frozen.users)]
-    db.execute(
-        f"""create or replace temp table keyed_items as select item_id, lat, lon, {", ".join(item_columns)}
-            from items where $1::varchar[] is null or list_contains($1::varchar[], item_id)""",
+    columns = [f"key('{facet}', {column}) as key_{facet}" for facet, column in own.items()]
+    columns += _attributes(past, "items", frozen.items)
+    past.db.execute(
+        f"""create or replace temp table keyed_items as select item_id, lat, lon, {", ".join(columns)}
+            from items where $1::varchar[] is null or item_id in (select unnest($1::varchar[]))""",
         [item_ids],
     )
-    db.execute(f"""
-        create or replace temp table keyed_users as select {", ".join(user_columns)} from (
-            select user_id from users union select user_id from events where user_id is not null
-        ) left join users using (user_id)""")
-    db.execute(_PAIRS, _parameters(past, frozen))
     return [*own, *(f"attribute{number}" for number in range(len(frozen.items)))]
 
 
-def tally_sql(past: Past, across_users: bool = True) -> str:
-    """Aggregates rows of `pairs` into a tally, a column per statistic.
+def users_sql(past: Past, frozen: Frozen) -> str:
+    """Everyone in the users table or the log, in order, with their attributes."""
+    return f"""
+        select {", ".join(["user_id", *_attributes(past, "users", frozen.users)])}
+        from (select user_id from users union select user_id from events where user_id is not null)
+        left join users using (user_id) order by user_id"""
 
-    In a tally `across_users`, more is expected of a keen user. Otherwise an item would look good for no better reason
-    than that it was shown to people who click everything.
+
+def create_pairs(past: Past, frozen: Frozen) -> None:
+    """A row of `pairs` sums the events of one user and one of `keyed_items`, in one business and area."""
+    past.db.execute(_PAIRS, _parameters(past, frozen))
+
+
+def totals_sql() -> str:
+    """`pairs`, summed over users. Those of several shards add up.
+
+    More is expected of a keen user. Otherwise an item would look good for no better reason than that it was shown to
+    people who click everything.
     """
+    sums = _SUMS | {name: f"sum({name} * keenness)" for name in STATISTICS if "expected" in name}
+    columns = ", ".join(f"{value}::double as {name}" for name, value in sums.items())
+    return f"select item_id, business, area_id, {columns} from pairs group by all"
+
+
+def tally_sql(past: Past) -> str:
+    """Aggregates pairs or totals into a tally, a column per statistic."""
     today = to_micros(past.until) / DAY
-    sums = {name: f"sum({name}{' * keenness' if across_users and 'expected' in name else ''})" for name in STATISTICS}
-    sums["last_click"] = "max(last_click)"
-    sums |= {
-        name: f"case when {sums[name]} > 0 then {today!r}::double + {days} * log2(greatest({sums[name]}, 1e-305)) end"
+    sums = _SUMS | {
+        name: f"case when sum({name}) > 0 then {today!r}::double + {days} * log2(greatest(sum({name}), 1e-305)) end"
         for name, days in _DECAYED.items()
     }
     return ", ".join(f"coalesce({value}, 0)::float as {name}" for name, value in sums.items())
@@ -118,7 +127,7 @@ _PAIRS = f"""
                count_if(day_type = 'weekend')::bigint as weekend, max(epoch_us(timestamp)) / {DAY} as last_click,
                sum({_faded(RECENT_DAYS)}) as recent, sum({_faded(LASTING_DAYS)}) as lasting, {_WAVES},
                min(timestamp) as first_click
-        from events where clicked group by all
+        from events semi join keyed_items using (item_id) where clicked group by all
     ), with_firsts as (
         select *, case when user_id is null then clicks else (row_number() over (
             partition by user_id, item_id order by first_click, business, area_id) = 1)::int end as firsts
@@ -130,11 +139,11 @@ _PAIRS = f"""
         from (select distinct business from events) left join (
             select unnest($businesses::varchar[]) as business, unnest($click_rates::double[]) as click_rate,
                    unnest($conversion_rates::double[]) as conversion_rate) using (business)
-    ), totals as (
+    ), habits as (
         select user_id, business, clicks, expected, sum(clicks) over (partition by user_id) as all_clicks,
                sum(expected) over (partition by user_id) as all_expected
         from (select user_id, business, count_if(clicked)::double as clicks, sum(click_rate) as expected
-              from events join businesses using (business) where user_id is not null group by all)
+              from events semi join shown using (user_id) join businesses using (business) group by all)
     ), areas as (
         select area_id, key('area', area_id) as key_area from (select distinct area_id from shown)
     )
@@ -151,6 +160,6 @@ _PAIRS = f"""
         and s.user_id is not distinct from c.user_id and s.area_id is not distinct from c.area_id
     join businesses b on s.business = b.business
     join keyed_items i on s.item_id = i.item_id
-    left join totals u on s.user_id = u.user_id and s.business = u.business
+    left join habits u on s.user_id = u.user_id and s.business = u.business
     left join areas a on s.area_id = a.area_id
 """

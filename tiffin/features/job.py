@@ -1,18 +1,18 @@
 """What a family of features is given to fit its encoders or make a snapshot."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 import pyarrow as pa
 
 from tiffin.config import Config
 from tiffin.config.cluster import RayConfig
 from tiffin.data import Past
+from tiffin.spread import Tables
 
-Tables: TypeAlias = Iterator[tuple[str, pa.Table]]
-"""Views by name, each in one or more pieces. Columns named as Feast's entity keys are keys; the rest are features."""
+__all__ = ["Job", "Producer", "Tables"]
 
 
 @dataclass(frozen=True)
@@ -40,4 +40,4 @@ class Producer(Protocol):
         """Fit into `job.folder`, resuming from what a killed attempt left there. Returns diagnostics, as JSON."""
 
     def snapshot(self, job: Job) -> Tables:
-        """Every entity of each view, by the frozen encoders."""
+        """Every entity of each view, by the frozen encoders. Columns named as Feast's entity keys are its keys."""
