@@ -53,6 +53,11 @@ def key_names(schema: pa.Schema) -> list[str]:
     return [name for name in KEYS if name in schema.names]
 
 
+def sort_key(schema: pa.Schema) -> str:
+    """The key by which a view's rows are ordered on disk: the one that is likely to have the most values."""
+    return key_names(schema)[-1]
+
+
 def feature_fields(schema: pa.Schema) -> list[pa.Field]:
     return [field for field in schema if field.name not in KEYS]
 

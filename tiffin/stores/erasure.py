@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from tiffin.stores import feast_online
-from tiffin.stores.asof import positions_in
 from tiffin.stores.checks import spared
 from tiffin.stores.feast_engine import BulkStore
 from tiffin.stores.history import History, histories
 from tiffin.stores.milvus import Milvus, searched_columns
 from tiffin.stores.online_sqlite import SqliteStore
+from tiffin.stores.parquet import ROW
 from tiffin.workspace import Workspace
 
 
@@ -38,8 +38,9 @@ def purge(workspace: Workspace) -> int:
 
 def _purge_view(store: BulkStore, milvus: Milvus, history: History, erased: frozenset[str]) -> int:
     with history.adding(), history.replacing():
-        index = history.rows(history.parts()).index
-        doomed = index.filter(~spared(index, erased).to_numpy())
+        parts = history.parts()
+        indexes = (history.files(parts).read(history.keys, span) for span in history.spans(parts))
+        doomed = pa.concat_tables(index.filter(~spared(index, erased).to_numpy()) for index in indexes)
         if not len(doomed):
             return 0
         entities = doomed.group_by(history.keys).aggregate([])
@@ -63,7 +64,7 @@ def _purge_collections(milvus: Milvus, history: History, entities: pa.Table) -> 
 
 def _purge_parts(history: History, entities: pa.Table) -> None:
     for part in history.parts():
-        rows = history.rows([part])
-        kept = positions_in(rows.index, entities, history.keys) < 0
-        if not np.all(kept):
-            history.write(part, rows.where(kept).stream())
+        rows = history.rows([part], history.near(entities)).among(entities)
+        if len(rows.index):
+            pieces = rows.files.stream(np.delete(np.arange(len(rows.files)), rows.index[ROW]), history.stored.names)
+            history.write(part, pieces)

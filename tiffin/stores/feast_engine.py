@@ -15,6 +15,7 @@ from feast.infra.online_stores.helpers import compute_versioned_name
 from feast.infra.online_stores.sqlite import SqliteOnlineStore, SqliteOnlineStoreConfig
 from feast.repo_config import FeastConfigBaseModel
 
+from tiffin.arrays import Ints
 from tiffin.clock import to_micros
 from tiffin.stores.asof import micros, newest
 from tiffin.stores.encoding import VALUE_TYPES, Encoded, encode
@@ -23,6 +24,7 @@ from tiffin.stores.feast_files import ViewFiles, view_files
 from tiffin.stores.online_redis import RedisStore
 from tiffin.stores.online_sqlite import SqliteStore
 from tiffin.stores.parquet import ROW
+from tiffin.stores.spans import Span
 
 BulkStore: TypeAlias = SqliteStore | RedisStore
 
@@ -85,19 +87,23 @@ def _is_plain(task: MaterializationTask) -> bool:
 
 def _batches(task: MaterializationTask, files: ViewFiles) -> Iterator[Encoded]:
     view, columns = task.feature_view, files.keys | files.features
-    index = files.rows.read([*files.keys.values(), *files.order])
+    keys = {column.name: column.dtype.to_value_type() for column in view.entity_columns}
+    features = {feature.name: feature.dtype.to_value_type() for feature in view.features}
+    read = list(dict.fromkeys([*columns.values(), *files.order]))
+    for span in files.rows.spans(files.sort_key):
+        for piece in files.rows.stream(_newest_in_window(task, files, span), read):
+            stamps, *created = (micros(piece[name]) for name in files.order)
+            named = pa.table({name: piece[column] for name, column in columns.items()})
+            yield encode(named, keys, features, stamps, created[0] if created else None)
+
+
+def _newest_in_window(task: MaterializationTask, files: ViewFiles, span: Span) -> Ints:
+    index = files.rows.read([*files.keys.values(), *files.order], span)
     stamps = micros(index[files.order[0]])
     wanted = stamps <= to_micros(task.end_time)
     # An entity of Tiffin's that did not change has its row in an earlier snapshot, so the window has no start.
-    if SPACE_TAG not in view.tags:
+    if SPACE_TAG not in task.feature_view.tags:
         wanted &= stamps >= to_micros(task.start_time)
     for name in (*files.keys.values(), files.order[0]):
         wanted &= np.asarray(index[name].is_valid())
-    rows = newest(index.filter(wanted), list(files.keys.values()), files.order)[ROW].to_numpy()
-    del index
-    keys = {column.name: column.dtype.to_value_type() for column in view.entity_columns}
-    features = {feature.name: feature.dtype.to_value_type() for feature in view.features}
-    for piece in files.rows.stream(rows, list(dict.fromkeys([*columns.values(), *files.order]))):
-        stamps, *created = (micros(piece[name]) for name in files.order)
-        named = pa.table({name: piece[column] for name, column in columns.items()})
-        yield encode(named, keys, features, stamps, created[0] if created else None)
+    return newest(index.filter(wanted), list(files.keys.values()), files.order)[ROW].to_numpy()

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 from feast import FeatureView, FileSource, RepoConfig
 from feast.data_format import ParquetFormat
 from feast.data_source import DataSource
@@ -16,6 +15,7 @@ from feast.types import Int32, Int64, String
 
 from tiffin.stores.locks import locked
 from tiffin.stores.parquet import ParquetRows
+from tiffin.stores.parquet_file import parquet_file
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,11 @@ class ViewFiles:
     features: dict[str, str]
     order: list[str]
     """The event timestamp, then the created timestamp if there is one."""
+
+    @property
+    def sort_key(self) -> str:
+        """The one that Tiffin's parts are ordered by. Other files need not be."""
+        return self.keys[max(self.keys)]
 
 
 def anchored(source: DataSource, config: RepoConfig) -> DataSource:
@@ -54,7 +59,7 @@ def view_files(view: FeatureView, config: RepoConfig) -> Iterator[ViewFiles | No
     path = Path(source.path)
     with locked(path, shared=True):
         paths = [path] if path.is_file() else sorted(path.rglob("*.parquet"))
-        schemas = [pq.read_schema(file) for file in paths]
+        schemas = [parquet_file(file).schema for file in paths]
         original = {new: old for old, new in source.field_mapping.items()}
         key_columns = {name: original.get(name, name) for name in keys}
         features = {feature.name: original.get(feature.name, feature.name) for feature in view.features}

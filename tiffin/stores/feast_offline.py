@@ -21,6 +21,7 @@ from tiffin.clock import SECOND
 from tiffin.stores.asof import as_of, micros
 from tiffin.stores.feast_files import ViewFiles, anchored, view_files
 from tiffin.stores.parquet import ROW
+from tiffin.stores.spans import Among
 
 
 class AsOfOfflineStoreConfig(DuckDBOfflineStoreConfig):
@@ -106,7 +107,7 @@ def _join(
 
 def _rows_at(view: FeatureView, files: ViewFiles, asked: pa.Table, times: Times) -> Ints:
     keys = list(files.keys.values())
-    index = files.rows.read([*keys, *files.order])
+    index = files.rows.read([*keys, *files.order], Among(files.sort_key, asked[keys.index(files.sort_key)]))
     index = index.filter(index[files.order[0]].is_valid())
     found = as_of(index, keys, files.order, asked, times)
     rows = np.append(index[ROW].to_numpy(), -1)[found]

@@ -85,7 +85,7 @@ def loaded_until(store: BulkStore, history: History) -> int:
 
 
 def encoded_changes(history: History, parts: Sequence[Part], since: int) -> Iterator[Encoded]:
-    return (_encoded(history, piece) for piece in history.changes(parts, since).stream())
+    return (_encoded(history, piece) for rows in history.changes(parts, since) for piece in rows.stream())
 
 
 def entity_keys(history: History, rows: pa.Table) -> Sequence[bytes]:

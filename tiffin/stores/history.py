@@ -22,9 +22,10 @@ import pyarrow.parquet as pq
 from tiffin import clock
 from tiffin.files import staged
 from tiffin.stores.asof import micros, newest, positions_in
-from tiffin.stores.columns import TIMESTAMP, feature_fields, key_names
+from tiffin.stores.columns import TIMESTAMP, feature_fields, key_names, sort_key
 from tiffin.stores.locks import locked
 from tiffin.stores.parquet import ROW, ParquetRows
+from tiffin.stores.spans import Among, Keys, Span
 from tiffin.workspace import Space
 
 CREATED = "created_timestamp"
@@ -44,7 +45,7 @@ BOOKKEEPING = {
     DIGEST: pa.int64(),
 }
 # Small, so that fetching a few entities' rows reads little else.
-_ROW_GROUP = 4096
+_GROUP_ROWS, _GROUP_BYTES = 4096, 4 << 20
 
 
 class Kind(IntEnum):
@@ -139,6 +140,10 @@ class History:
         return key_names(self.schema)
 
     @cached_property
+    def sort_key(self) -> str:
+        return sort_key(self.schema)
+
+    @cached_property
     def features(self) -> list[str]:
         return [field.name for field in feature_fields(self.schema)]
 
@@ -178,26 +183,40 @@ class History:
         """Later than every part so far, even if the clock was set back."""
         return max([now(), *(part.created + 1 for part in self.parts())])
 
-    def rows(self, parts: Iterable[Part]) -> Selection:
-        files = ParquetRows([self.folder / part.name for part in parts], self.stored)
-        return Selection(files, files.read([*self.keys, *BOOKKEEPING]))
+    def files(self, parts: Iterable[Part]) -> ParquetRows:
+        return ParquetRows([self.folder / part.name for part in parts], self.stored)
 
-    def snapshot_state(self, parts: Sequence[Part], instant: int = NEVER) -> Selection:
+    def spans(self, parts: Iterable[Part]) -> list[Span]:
+        """Ranges of keys, in order, each with few enough rows to hold their index."""
+        return self.files(parts).spans(self.sort_key)
+
+    def near(self, entities: pa.Table) -> Among:
+        """The keys to read for `entities`. Where a key has several columns, others come with them."""
+        return Among(self.sort_key, entities[self.sort_key])
+
+    def rows(self, parts: Iterable[Part], keys: Keys | None = None) -> Selection:
+        files = self.files(parts)
+        return Selection(files, files.read([*self.keys, *BOOKKEEPING], keys))
+
+    def snapshot_state(self, parts: Sequence[Part], instant: int = NEVER, keys: Keys | None = None) -> Selection:
         """The state at `instant` if nothing had ever been pushed."""
-        rows = self.rows(part for part in parts if not part.hot and part.first <= instant)
+        rows = self.rows((part for part in parts if not part.hot and part.first <= instant), keys)
         return rows.of_kind(Kind.SNAPSHOT).at(instant)
 
-    def hot_state(self, parts: Sequence[Part], instant: int = NEVER) -> Selection:
+    def hot_state(self, parts: Sequence[Part], instant: int = NEVER, keys: Keys | None = None) -> Selection:
         """The hot rows that no snapshot has superseded at `instant`."""
         oldest = min((part.first for part in parts if part.hot), default=NEVER)
-        state = self.rows(part for part in parts if part.last >= oldest).at(instant)
+        pushed = self.near(self.files(part for part in parts if part.hot).read([self.sort_key], keys))
+        state = self.rows((part for part in parts if part.last >= oldest), pushed).at(instant)
         return state.where(state.index[KIND].to_numpy() != Kind.SNAPSHOT)
 
-    def changes(self, parts: Sequence[Part], since: int) -> Selection:
-        """The current rows that were created after `since`."""
+    def changes(self, parts: Sequence[Part], since: int = -1) -> Iterator[Selection]:
+        """The current rows that were created after `since`, a span of keys at a time."""
         oldest = min((part.first for part in parts if part.created > since), default=NEVER)
-        state = self.rows(part for part in parts if part.last >= oldest).at()
-        return state.where(micros(state.index[CREATED]) > since)
+        recent = [part for part in parts if part.last >= oldest]
+        for span in self.spans(recent):
+            state = self.rows(recent, span).at()
+            yield state.where(micros(state.index[CREATED]) > since)
 
     def fill(self, rows: pa.Table, **values: Any) -> pa.Table:
         """`rows` in a part's schema, with `values` set. Features that it lacks are null."""
@@ -214,18 +233,20 @@ class History:
         with staged((folder or self.folder) / part.name) as draft, self._writer(draft) as writer:
             for piece in pieces:
                 if len(piece):
-                    writer.write_table(piece, _ROW_GROUP)
+                    writer.write_table(piece, min(_GROUP_ROWS, 1 + _GROUP_BYTES * len(piece) // piece.nbytes))
 
     def _writer(self, path: Path) -> pq.ParquetWriter:
         # Floats neither repeat nor compress.
         floats = {field.name for field in self.schema if pa.types.is_fixed_size_list(field.type)}
+        # Nor do keys and digests repeat.
+        distinct = {*floats, self.sort_key, DIGEST}
         paths = {
             name: name + ".list.element" * pa.types.is_list(self.stored.field(name).type) for name in self.stored.names
         }
         return pq.ParquetWriter(
             path,
             self.stored,
-            use_dictionary=[paths[name] for name in paths if name not in floats],
+            use_dictionary=[paths[name] for name in paths if name not in distinct],
             compression={paths[name]: "none" if name in floats else "snappy" for name in paths},
             write_statistics=[*self.keys, TIMESTAMP],
         )

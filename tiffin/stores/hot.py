@@ -69,7 +69,8 @@ class HotUpdates(AbstractContextManager["HotUpdates"]):
         history = History(self._space, view)
 
         def withdrawn(parts: list[Part]) -> pa.Table:
-            return _lapsed(history, parts, history.hot_state(parts).of_kind(Kind.UPDATE).among(keys).index)
+            standing = history.hot_state(parts, keys=history.near(keys)).of_kind(Kind.UPDATE)
+            return _lapsed(history, parts, standing.among(keys).index)
 
         self._add(history, withdrawn)
 
@@ -118,7 +119,7 @@ def _lapsed(history: History, parts: list[Part], entities: pa.Table) -> pa.Table
     """The snapshots' rows for `entities`, or removals where they have none."""
     if not len(entities):
         return history.stored.empty_table()
-    known = history.snapshot_state(parts).present().among(entities).table()
+    known = history.snapshot_state(parts, keys=history.near(entities)).present().among(entities).table()
     at = positions_in(entities, known, history.keys)
     features = known.select(history.features).take(pa.array(at, mask=at < 0))
     marks = {name: entities[name] for name in history.keys} | {KIND: Kind.LAPSED, REMOVED: at < 0}

@@ -112,7 +112,8 @@ class Milvus:
                 self._create(history, column)
             since = int(self.call("describe_collection", name)["properties"].get(_LOADED, 0))
             if parts and parts[-1].created > since:
-                self._write(history, column, history.changes(parts, since))
+                for changes in history.changes(parts, since):
+                    self._write(history, column, changes)
                 self.call("alter_collection_properties", name, {_LOADED: str(parts[-1].created)})
             if name not in self._opened:
                 self._index(history, column)

@@ -13,8 +13,7 @@ from tiffin.clock import to_micros
 from tiffin.stores.asof import as_of
 from tiffin.stores.columns import TIMESTAMP, to_found
 from tiffin.stores.found import Found
-from tiffin.stores.history import EXPIRES, NEVER, ORDER, REMOVED, History, Kind, Selection, histories
-from tiffin.stores.parquet import ROW
+from tiffin.stores.history import EXPIRES, KIND, NEVER, ORDER, REMOVED, History, Kind, Selection, histories
 from tiffin.workspace import Space, Workspace
 
 
@@ -82,12 +81,12 @@ def rows_at(
     """The rows in force for `keys` at `times`, each once, and for each key its row or -1."""
     asked = pa.table({name: pa.array(keys[name], pa.string(), from_pandas=True) for name in history.keys})
     with history.reading() as parts:
-        rows = history.rows(part for part in parts if part.first <= times.max(initial=0))
+        rows = history.rows((part for part in parts if part.first <= times.max(initial=0)), history.near(asked))
         answers = as_of(rows.index, history.keys, ORDER, asked, times)
         if (expired := np.append(rows.index[EXPIRES], NEVER)[answers] <= times).any():
-            lasting = rows.of_kind(Kind.SNAPSHOT).index
-            again = as_of(lasting, history.keys, ORDER, asked.filter(expired), times[expired])
-            answers[expired] = np.append(lasting[ROW], -1)[again]
+            lasting = rows.index[KIND].to_numpy() == Kind.SNAPSHOT
+            again = as_of(rows.index.filter(lasting), history.keys, ORDER, asked.filter(expired), times[expired])
+            answers[expired] = np.append(np.flatnonzero(lasting), -1)[again]
         answers[np.append(rows.index[REMOVED], True)[answers]] = -1
         used = np.bincount(answers + 1, minlength=len(rows.index) + 1)[1:] > 0
         chosen = rows.where(used)

@@ -3,35 +3,62 @@
 Joins and de-duplication work on keys, times and row numbers alone. Vectors are read last, and only for the rows chosen.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from tiffin.arrays import Ints
 from tiffin.stores.columns import whole
+from tiffin.stores.parquet_file import ParquetFile, parquet_file
+from tiffin.stores.spans import SPAN_ROWS, Extent, Keys, Span, spans
 
 ROW = "tiffin_row"
 BATCH_ROWS = 8192
 
 
 class ParquetRows:
-    def __init__(self, paths: Sequence[Path], schema: pa.Schema) -> None:
+    def __init__(self, paths: Iterable[Path], schema: pa.Schema) -> None:
         self.schema = schema
-        self._files = [(path, pq.read_metadata(path)) for path in paths]
+        # Each file, with the number of the first row of each of its row groups, and then of the row after its last.
+        self._files: list[tuple[ParquetFile, Ints]] = []
+        end = 0
+        for file in map(parquet_file, paths):
+            starts = np.cumsum(np.append(end, file.group_rows))
+            self._files.append((file, starts))
+            end = starts[-1]
 
-    def read(self, columns: Sequence[str]) -> pa.Table:
-        """Narrow columns of every row, and the row's number."""
+    def __len__(self) -> int:
+        return sum(int(file.group_rows.sum()) for file, _ in self._files)
+
+    def groups(self, column: str) -> Iterator[tuple[Extent, int]]:
+        for file, _ in self._files:
+            yield from zip(file.extents(column), file.group_rows.tolist(), strict=True)
+
+    def spans(self, column: str) -> list[Span]:
+        return spans(column, self.groups(column))
+
+    def read(self, columns: Sequence[str], keys: Keys | None = None) -> pa.Table:
+        """Narrow columns of every row, or of those with the given `keys`, and the row's number."""
         empty = self.schema.empty_table().select(columns)
-        pieces = [empty]
-        for path, metadata in self._files:
-            with pq.ParquetFile(path, metadata=metadata) as file:
-                pieces.append(file.read(list(columns), use_threads=False).select(columns).cast(empty.schema))
-        table = pa.concat_tables(pieces)
-        return table.append_column(ROW, pa.array(np.arange(len(table))))
+        pieces = [empty.append_column(ROW, pa.array([], pa.int64()))]
+        for file, starts in self._files:
+            groups = np.arange(len(file.group_rows))
+            if keys:
+                groups = np.flatnonzero([not extent or keys.meets(*extent) for extent in file.extents(keys.column)])
+            if not len(groups):
+                continue
+            runs = np.cumsum(file.group_rows[groups]) // SPAN_ROWS
+            with file.opened() as reader:
+                for some in np.split(groups, np.flatnonzero(np.diff(runs)) + 1):
+                    piece = reader.read_row_groups(some.tolist(), list(columns), use_threads=False)
+                    numbers = np.concatenate([np.arange(starts[group], starts[group + 1]) for group in some])
+                    piece = piece.select(columns).cast(empty.schema).append_column(ROW, [numbers])
+                    wanted = keys.holds(piece[keys.column]) if keys else np.True_
+                    pieces.append(piece if wanted.all() else piece.filter(wanted))
+        return pa.concat_tables(pieces)
 
     def stream(self, rows: Ints, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The given rows, which must ascend, in pieces of bounded size."""
@@ -40,18 +67,16 @@ class ParquetRows:
 
     def take(self, rows: Ints, columns: Sequence[str]) -> pa.Table:
         """The given rows, in any order and with repeats. Row -1 is all nulls."""
-        distinct = np.flatnonzero(np.bincount(rows[rows >= 0]))
+        distinct, inverse = np.unique(np.append(rows, -1), return_inverse=True)
         pieces, places, held = [self.schema.empty_table().select(columns)], [np.full(1, -1)], 0
-        for piece, chosen in self._pieces(distinct, columns):
+        for piece, chosen in self._pieces(distinct[1:], columns):
             # A piece that is mostly wanted is held whole, which saves a copy.
             if 2 * len(chosen) < len(piece):
                 piece, chosen = _taken(piece, chosen), np.arange(len(chosen))
             pieces.append(piece)
             places.append(held + chosen)
             held += len(piece)
-        place = np.empty(rows.max(initial=-1) + 2, np.int64)
-        place[np.append(-1, distinct)] = np.concatenate(places)
-        return _taken(pa.concat_tables(pieces), place[rows])
+        return _taken(pa.concat_tables(pieces), np.concatenate(places)[inverse[:-1]])
 
     def _pieces(self, rows: Ints, columns: Sequence[str]) -> Iterator[tuple[pa.Table, Ints]]:
         """Runs of rows, each with the positions in it of those among `rows`."""
@@ -63,15 +88,13 @@ class ParquetRows:
 
     def _batches(self, rows: Ints, columns: Sequence[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The row groups that hold any of `rows`, each batch with the number of its first row."""
-        end = 0
-        for path, metadata in self._files:
-            for group in range(metadata.num_row_groups):
-                start, end = end, end + metadata.row_group(group).num_rows
-                if np.searchsorted(rows, start) == np.searchsorted(rows, end):
-                    continue
-                # Buffered, because other programs write a million vectors as one row group.
-                with pq.ParquetFile(path, metadata=metadata, buffer_size=1 << 20, pre_buffer=False) as file:
-                    for batch in file.iter_batches(BATCH_ROWS, [group], list(columns)):
+        for file, starts in self._files:
+            if not (groups := np.flatnonzero(np.diff(np.searchsorted(rows, starts))).tolist()):
+                continue
+            with file.opened() as reader:
+                for group in groups:
+                    start = starts[group]
+                    for batch in reader.iter_batches(BATCH_ROWS, [group], list(columns)):
                         yield start, batch
                         start += len(batch)
 

@@ -92,7 +92,8 @@ def _scan(history: History, column: str, queries: Floats, filters: Filters, hits
     best = np.full(hits.scores.shape, -1)
     pieces, seen = [history.schema.empty_table().select(history.keys)], 0
     with history.reading() as parts:
-        for piece in history.rows(parts).at().present().stream([*filter_columns(history), column]):
+        columns = [*filter_columns(history), column]
+        for piece in (piece for rows in history.changes(parts) for piece in rows.present().stream(columns)):
             for name, values in filters.items():
                 piece = piece.filter(_matches(whole(piece[name]), values))
             vectors = to_matrix(piece[column].cast(history.schema.field(column).type))

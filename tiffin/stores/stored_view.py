@@ -2,22 +2,43 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 
-from tiffin.arrays import Texts, Times
+from tiffin.arrays import Ints, Texts, Times
 from tiffin.stores.columns import TIMESTAMP, feature_fields
 from tiffin.stores.encoding import Encoded, decoder, key_prefix, text_key
 from tiffin.stores.feast_engine import BulkStore
-from tiffin.stores.feast_online import encoded_changes, loaded_until
+from tiffin.stores.feast_online import encoded_changes, entity_keys, loaded_until
 from tiffin.stores.found import Found, Ragged
 from tiffin.stores.history import History
 from tiffin.stores.watch import Watch
 
+_HELD_BYTES, _BYTES_PER_ENTRY = 128 << 20, 300
+
+
+@dataclass(frozen=True)
+class _Unloaded:
+    """Changes that the store has not had."""
+
+    held: dict[bytes, tuple[Encoded, int]]
+    hashes: Ints
+    """Of all their keys, in order, if some were too many to hold."""
+
+    def lacks(self, keys: list[bytes]) -> bool:
+        if not len(self.hashes):
+            return False
+        asked = np.array([hash(key) for key in keys if key not in self.held], np.int64)
+        return bool((self.hashes.take(np.searchsorted(self.hashes, asked), mode="clip") == asked).any())
+
+
+_NOTHING = _Unloaded({}, np.empty(0, np.int64))
+
 
 class StoredView:
-    """Changes that are published but not yet loaded are held in the process, so that serving never lags the history."""
+    """Knows of changes that are published but not yet loaded, so that serving never lags the history."""
 
     def __init__(self, history: History, store: BulkStore) -> None:
         self._history, self._store, self._prefix = history, store, key_prefix(history.keys)
@@ -27,13 +48,15 @@ class StoredView:
         self._columns = {field.name: decoder(field.type) for field in fields if field.name not in self._lists}
         self._watch, self._lock = Watch(history.folder), threading.Lock()
         self._loaded_until = 0
-        self._unloaded: dict[bytes, tuple[Encoded, int]] = {}
+        self._unloaded = _NOTHING
 
     def lookup(self, times: Times, keys: Mapping[str, Texts]) -> Found | None:
-        """None if the current row for some key is newer than the request."""
+        """None if the current row for some key is newer than the request, or is in the history alone."""
         asked = list(zip(*(keys[name].tolist() for name in self._history.keys), strict=True))
         distinct = [entity for entity in dict.fromkeys(asked) if None not in entity]
         replies = self._read([self._prefix + b"".join(map(text_key, entity)) for entity in distinct])
+        if replies is None:
+            return None
         stored = {entity: reply for entity, reply in zip(distinct, replies, strict=True) if reply}
         if any(entity in stored and stored[entity][0] > at for entity, at in zip(asked, times.tolist(), strict=True)):
             return None
@@ -45,26 +68,35 @@ class StoredView:
         index = np.array([rows.get(entity, -1) for entity in asked], np.int64)
         return Found(columns, _Lists(self._lists, encoded), index)
 
-    def _read(self, keys: list[bytes]) -> list[tuple[int, list[bytes]] | None]:
+    def _read(self, keys: list[bytes]) -> list[tuple[int, list[bytes]] | None] | None:
         unloaded = self._follow()
-        replies = self._store.read(self._name, self._features, keys)
-        return [_reply(*unloaded[key]) if key in unloaded else reply for key, reply in zip(keys, replies, strict=True)]
+        if unloaded.lacks(keys):
+            return None
+        replies, held = self._store.read(self._name, self._features, keys), unloaded.held
+        return [_reply(*held[key]) if key in held else reply for key, reply in zip(keys, replies, strict=True)]
 
-    def _follow(self) -> dict[bytes, tuple[Encoded, int]]:
+    def _follow(self) -> _Unloaded:
         with self._lock:
             changed = self._watch.changed()
-            if changed or self._unloaded:
+            if changed or self._unloaded.held:
                 since = loaded_until(self._store, self._history)
                 if changed or since != self._loaded_until:
-                    self._unloaded, self._loaded_until = self._changes(since), since
+                    # A store that was never filled would lack the whole view.
+                    self._unloaded, self._loaded_until = self._changes(since) if since else _NOTHING, since
                     self._watch.seen()
             return self._unloaded
 
-    def _changes(self, since: int) -> dict[bytes, tuple[Encoded, int]]:
-        """None are held for a store that was never filled: they would be the whole view."""
-        with self._history.reading() as parts:
-            batches = encoded_changes(self._history, parts, since) if since else ()
-            return {key: (batch, row) for batch in batches for row, key in enumerate(batch.keys.to_pylist())}
+    def _changes(self, since: int) -> _Unloaded:
+        history, held, size = self._history, {}, 0
+        with history.reading() as parts:
+            for batch in encoded_changes(history, parts, since):
+                batch = replace(batch, columns={})
+                held |= {key: (batch, row) for row, key in enumerate(batch.keys.to_pylist())}
+                size += _BYTES_PER_ENTRY * len(batch.keys) + sum(values.nbytes for values in batch.values.values())
+                if size > _HELD_BYTES:
+                    keys = (key for rows in history.changes(parts, since) for key in entity_keys(history, rows.index))
+                    return _Unloaded(held, np.sort(np.fromiter(map(hash, keys), np.int64)))
+        return _Unloaded(held, _NOTHING.hashes)
 
 
 class _Lists(Mapping[str, Ragged]):
