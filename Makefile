@@ -34,4 +34,4 @@ lint: $(INSTALLED)
 	cd build/tree && ../../$(BIN)/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache tiffin
 
 bench: $(INSTALLED)
-	@$(BIN)/python -m benchmarks.$(subst -,_,$(or $(NAME),$(error Name a benchmark: make bench NAME=mbgr))) $(ARGS)
+	@$(BIN)/python -m benchmarks.$(subst -,_,$(or $(NAME),commands)) $(ARGS)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from tiffin.features.cce import AREAS, STORES, USERS
+from tiffin.features.cce import AREAS, STORES
 from tiffin.features.job import Job, Tables
 from tiffin.files import write_text
 from tiffin.producers.cce.people import area_view, clickers, user_view
@@ -19,6 +19,9 @@ from tiffin.stores import to_matrix
 
 __all__ = ["encode_items", "fit", "snapshot"]
 
+TASTE_EVENTS = 2_000_000
+"""The users' prior has a few hundred numbers, so a sample of users with this many events fits it."""
+
 
 def fit(job: Job) -> dict[str, Any]:
     """Tune the model, then fit the projection and the tastes on the prompts that the first snapshot will reuse."""
@@ -30,12 +33,13 @@ def fit(job: Job) -> dict[str, Any]:
 
     model, plan, areas = language_model(job), plan_stores(job, prompts, None), prompts.areas()
     texts = {"store": plan.texts, "area": list(areas.values())}
-    states = {kind: model.embed(PREFIX, described, job.cache) for kind, described in texts.items()}
+    states = {kind: model.embed(PREFIX, described, job.cache, job.ray) for kind, described in texts.items()}
     projection = Projection.fit(states, job.config.cce.width)
     projection.save(job.folder)
 
     vectors = projection("store", states["store"])
-    owners: dict[Owner, pa.Array] = {"user_id": clickers(job.past), "area_id": pa.array(areas, pa.string())}
+    users = clickers(job.past, job.past.sampled_users("events", TASTE_EVENTS))
+    owners: dict[Owner, pa.Array] = {"user_id": users, "area_id": pa.array(areas, pa.string())}
     for owner, ids in owners.items():
         Taste.fit(Choices.of(job.past, owner, ids, plan.item_id), vectors).save(job.folder, owner)
 
@@ -65,4 +69,4 @@ def snapshot(job: Job) -> Tables:
     if areas is not None:
         yield AREAS, areas
     if stores is not None:
-        yield USERS, user_view(job, stores, areas)
+        yield from user_view(job, stores, areas)

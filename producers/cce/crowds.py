@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from tiffin.config.language import CceConfig
-from tiffin.data import Past
+from tiffin.data import Past, quantile_sql
 from tiffin.producers.text.phrases import clip
 
 Traits: TypeAlias = dict[str, list[str]]
@@ -22,17 +22,18 @@ class Crowds:
     def __init__(self, past: Past, config: CceConfig) -> None:
         self._db, self._config = past.db, config
         self.attributes = {f"attribute_{n}": clip(name, 24) for n, name in enumerate(past.user_attributes)}
-        columns = "".join(
-            f", {_band(column) if kind == 'number' else column} as {column}"
-            for column, kind in zip(self.attributes, past.user_attributes.values(), strict=True)
-        )
+        columns = {"spend": "amount" if "amount" in past.has else "price"} | {name: name for name in self.attributes}
+        kinds = {"spend": "number"} | dict(zip(self.attributes, past.user_attributes.values(), strict=True))
+        past.db.execute("""
+            create or replace temp view cce_joined as from clicks left join users using (user_id)
+            join (select item_id, name, category, area_id as own_area, price from items) using (item_id)""")
+        columns |= {name: self._band(columns[name]) for name in columns if kinds[name] == "number"}
         past.db.execute(f"""
             create or replace temp table cce_clicks as
-            select user_id, item_id, epoch_us(timestamp) as time, coalesce(clicks.area_id, items.area_id) as area_id,
-                   daypart, day_type, {_band("amount" if "amount" in past.has else "price")} as spend,
-                   coalesce(category, clicks.business) as taste, coalesce(name, category) as favourite {columns}
-            from clicks left join users using (user_id)
-                 join (select item_id, name, category, area_id, price from items) items using (item_id);
+            select user_id, item_id, epoch_us(timestamp) as time, coalesce(area_id, own_area) as area_id,
+                   daypart, day_type, coalesce(category, business) as taste, coalesce(name, category) as favourite,
+                   {", ".join(f"{value} as {name}" for name, value in columns.items())}
+            from cce_joined;
 
             create or replace temp view cce_store_clicks as {self._recent("item_id")};
             create or replace temp view cce_area_clicks as {self._recent("area_id")};
@@ -66,17 +67,24 @@ class Crowds:
     def _recent(self, place: str) -> str:
         # The window ends at the place's own last click, so that a description holds until there is news.
         return f"""
-            select {place} as place, * from cce_clicks where {place} is not null
-            qualify time > max(time) over (partition by {place}) - {self._config.window_days} * 86400e6
+            from cce_clicks join (select {place} as place, max(time) as last from cce_clicks group by 1)
+            on place = {place} and time > last - {self._config.window_days} * 86400e6
         """
+
+    def _band(self, column: str) -> str:
+        """SQL for a number's third among all clicks."""
+        low, high = (f"(select quantile from ({quantile_sql('cce_joined', column, n / 3)}))" for n in (1, 2))
+        return f"""
+            case when {column} < {low} then 'low' when {column} > {high} then 'high'
+                 when {column} is not null then 'medium' end"""
 
     def _traits(self, clicks: str, kinds: list[str], least: float) -> dict[str, Traits]:
         """Counts people, not clicks. Places, and personal traits, with fewer than `min_group` people are left out."""
         rows = self._db.execute(
             f"""
             with counted as (
-                select place, kind, value, count(distinct user_id) as people
-                from (select place, user_id, {", ".join(kinds)} from {clicks})
+                select place, kind, value, count(distinct person) as people
+                from (select place, hash(user_id) as person, {", ".join(kinds)} from {clicks})
                      unpivot (value for kind in ({", ".join(kinds)}))
                 group by all
             ), compared as (
@@ -85,7 +93,7 @@ class Crowds:
                        (people - expected) / sqrt(expected + 1) as excess
                 from counted
             ), crowded as (
-                select place from {clicks} group by place having count(distinct user_id) >= $group
+                select place from {clicks} group by place having count(distinct hash(user_id)) >= $group
             )
             select place, kind, value from compared semi join crowded using (place)
             where kind = 'favourite' or (excess >= $least and (people >= $group or kind not like 'attribute%'))
@@ -98,12 +106,3 @@ class Crowds:
         for place, kind, value in rows:
             traits[place].setdefault(kind, []).append(value)
         return dict(traits)
-
-
-def _band(column: str) -> str:
-    """SQL for a number's third among all clicks."""
-    return f"""
-        case when {column} < quantile_disc({column}, 1 / 3) over () then 'low'
-             when {column} > quantile_disc({column}, 2 / 3) over () then 'high'
-             when {column} is not null then 'medium' end
-    """

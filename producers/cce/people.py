@@ -1,17 +1,23 @@
 """The views that need no language model: users (GCRank, Eq. 7), and the tastes of users and areas."""
 
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 import pyarrow as pa
 
 from tiffin.arrays import Floats
-from tiffin.data import Past
+from tiffin.data import EVERYONE, Excerpt, Past
+from tiffin.features.cce import USERS
 from tiffin.features.job import Job
 from tiffin.producers.cce.taste import Choices, Taste
+from tiffin.spread import Tables, spread
 from tiffin.stores import searchable, to_matrix, view_table
 
 
-def clickers(past: Past) -> pa.Array:
-    return past.db.sql("select distinct user_id from clicks order by user_id").to_arrow_table()[0].combine_chunks()
+def clickers(past: Past, users: str = EVERYONE) -> pa.Array:
+    query = f"select distinct user_id from clicks where {users} order by user_id"
+    return past.db.sql(query).to_arrow_table()[0].combine_chunks()
 
 
 def area_view(job: Job, area_id: pa.Array, vectors: Floats, stores: pa.Table) -> pa.Table:
@@ -20,19 +26,34 @@ def area_view(job: Job, area_id: pa.Array, vectors: Floats, stores: pa.Table) ->
     return searchable(view_table(area_id=area_id, vector=vectors, taste=taste), {"vector": "COSINE"})
 
 
-def user_view(job: Job, stores: pa.Table, areas: pa.Table | None) -> pa.Table:
-    """Users who clicked a store that has a vector."""
-    user_id, vectors = clickers(job.past), to_matrix(stores["vector"])
-    choices = Choices.of(job.past, "user_id", user_id, stores["item_id"])
-    beta = job.config.cce.beta
+def user_view(job: Job, stores: pa.Table, areas: pa.Table | None) -> Tables:
+    """Users who clicked a store that has a vector, shard by shard."""
+    vectors, beta = to_matrix(stores["vector"]), job.config.cce.beta
     around = vectors if areas is None else _surroundings(job.past, stores, areas)
-    visited = choices.clicked.sum(1)
-    table = view_table(
-        user_id=user_id,
-        vector=choices.clicked @ (beta * vectors + (1 - beta) * around) / np.maximum(visited, 1)[:, None],
-        taste=Taste.read(job.folder, "user_id")(choices, vectors),
-    )
-    return searchable(table.filter(visited > 0), {"vector": "COSINE"})
+    taste = Taste.read(job.folder, "user_id")
+    start = partial(_Shards, stores["item_id"], vectors, beta * vectors + (1 - beta) * around, taste)
+    return spread(start, job.past.shards(), job.ray)
+
+
+@dataclass(frozen=True)
+class _Shards:
+    item_id: pa.Array
+    vectors: Floats
+    placed: Floats
+    """Eq. 7's term for each store."""
+    taste: Taste
+
+    def __call__(self, shard: Excerpt) -> Tables:
+        past = shard.open()
+        user_id = clickers(past)
+        choices = Choices.of(past, "user_id", user_id, self.item_id)
+        visited = choices.clicked.sum(1)
+        table = view_table(
+            user_id=user_id,
+            vector=choices.clicked @ self.placed / np.maximum(visited, 1)[:, None],
+            taste=self.taste(choices, self.vectors),
+        )
+        yield USERS, searchable(table.filter(visited > 0), {"vector": "COSINE"})
 
 
 def _surroundings(past: Past, stores: pa.Table, areas: pa.Table) -> Floats:

@@ -32,7 +32,7 @@ class Encoder:
         return cls(job, language_model(job), Projection.read(job.folder))
 
     def __call__(self, kind: str, texts: list[str]) -> Floats:
-        return self.projection(kind, self.model.embed(PREFIX, texts, self.job.cache))
+        return self.projection(kind, self.model.embed(PREFIX, texts, self.job.cache, self.job.ray))
 
 
 def language_model(job: Job) -> LanguageModel:

@@ -19,6 +19,8 @@ from tiffin.files import staged
 
 Owner = Literal["user_id", "area_id"]
 
+STEPS = 2**30
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -35,21 +37,24 @@ class Choices:
     def of(cls, past: Past, owner: Owner, owners: pa.Array, stores: pa.Array) -> Self:
         for name, ids in (("cce_owners", owners), ("cce_stores", stores)):
             past.db.register(name, pa.table({"id": ids, "place": np.arange(len(ids))}))
+        # In whole steps, which add up the same in any order.
         pairs = past.db.sql(f"""
-            select o.place as row, s.place as col, count(*) filter (clicked) / count(*) as rate
-            from events join cce_owners o on o.id = {owner} join cce_stores s on s.id = item_id
-            group by o.place, s.place, coalesce(user_id, request_id) order by all
+            select row, col, count(*) as people, count_if(steps > 0)::bigint as clickers, sum(steps) / {STEPS} as rate
+            from (select o.place as row, s.place as col, ceil({STEPS} * count_if(clicked) / count(*))::bigint as steps
+                  from events join cce_owners o on o.id = {owner} join cce_stores s on s.id = item_id
+                  group by o.place, s.place, coalesce(user_id, request_id))
+            group by all order by all
         """).fetchnumpy()
-        row, rate = pairs["row"], pairs["rate"]
+        row, rate, people = pairs["row"], pairs["rate"], pairs["people"]
 
         def matrix(values: Floats) -> sparse.csr_array:
             return sparse.csr_array((values, (row, pairs["col"])), (len(owners), len(stores)), np.float64)
 
-        shown = np.bincount(row, minlength=len(owners))
+        shown = np.bincount(row, people, len(owners))
         if "impressions" not in past.has:
             return cls(matrix(rate), matrix(rate), shown)
         usual = np.bincount(row, rate, len(owners)) / np.maximum(shown, 1)
-        return cls(matrix(rate > 0), matrix(rate - usual[row]), shown * usual * (1 - usual))
+        return cls(matrix(pairs["clickers"]), matrix(rate - people * usual[row]), shown * usual * (1 - usual))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from tiffin.features.dce_contexts import CONTEXTS, ITEMS
 from tiffin.features.job import Job, Tables
 from tiffin.files import write_text
 from tiffin.producers.dce.categories import Categories
-from tiffin.producers.dce.entries import PREFIX, Entry, context_view, key_vectors, language_model
+from tiffin.producers.dce.entries import PREFIX, Entry, context_view, hidden_states, key_vectors, language_model
 from tiffin.producers.dce.knowledge import Knowledge
 from tiffin.producers.dce.online import CALIBRATION, encode_contexts
 from tiffin.producers.dce.threshold import calibrate
@@ -25,7 +25,7 @@ def fit(job: Job) -> dict[str, Any]:
     knowledge = Knowledge(job.past, categories, job.config.dce)
     model, entries = language_model(job), _entries(knowledge)
     texts = {"context": [entry.prompt for entry in entries], "category": categories.words}
-    states = {kind: model.embed(PREFIX, described, job.cache) for kind, described in texts.items()}
+    states = {kind: hidden_states(job, described) for kind, described in texts.items()}
     Projection.fit(states, job.config.dce.width).save(job.folder)
 
     calibration = calibrate(partial(key_vectors, job), job.config.dce.threshold)
@@ -56,7 +56,7 @@ def snapshot(job: Job) -> Tables:
 def encode_items(job: Job, item_ids: list[str] | None) -> Tables:
     """These items' rows, or every item's."""
     categories = Categories.read(job.folder)
-    vectors = Projection.read(job.folder)("category", language_model(job).embed(PREFIX, categories.words, job.cache))
+    vectors = Projection.read(job.folder)("category", hidden_states(job, categories.words))
     yield ITEMS, categories.item_view(job.past, vectors, item_ids)
 
 

@@ -65,13 +65,17 @@ def language_model(job: Job) -> LanguageModel:
     return LanguageModel.of(job.config.models.context_model, job.config.models.precision, job.folder)
 
 
+def hidden_states(job: Job, prompts: Sequence[str]) -> Floats:
+    return language_model(job).embed(PREFIX, prompts, job.cache, job.ray)
+
+
 def key_vectors(job: Job, texts: Sequence[str]) -> Floats:
     """g_φ"""
     return embed_sentences(texts, job.config.models, job.cache, job.folder)
 
 
 def context_view(job: Job, entries: Sequence[Entry]) -> pa.Table:
-    states = language_model(job).embed(PREFIX, [entry.prompt for entry in entries if entry.vector is None], job.cache)
+    states = hidden_states(job, [entry.prompt for entry in entries if entry.vector is None])
     generated = iter(Projection.read(job.folder)("context", states))
     table = view_table(
         context_id=[context_id(entry.context, entry.level) for entry in entries],

@@ -10,7 +10,7 @@ import numpy as np
 
 from tiffin.arrays import Floats
 from tiffin.config.language import DceConfig
-from tiffin.data import DAY_TYPES, DAYPARTS, Past
+from tiffin.data import DAY_TYPES, DAYPARTS, Past, quantile_sql
 from tiffin.features.dce_contexts import LEVELS, Context
 from tiffin.producers.dce.categories import MERCHANT, Categories
 from tiffin.producers.dce.lifts import Group, Lifts
@@ -50,7 +50,7 @@ class Knowledge:
         past.db.execute(f"""
             create or replace temp table dce_slots as {categories.slots(past)};
             create or replace temp view dce_events as
-            select *, holiday is not null as festive, coalesce(user_id, request_id) as person
+            select *, holiday is not null as festive, hash(coalesce(user_id, request_id)) as person
             from events join dce_slots using (item_id);
         """)
         self._words, self._max_entries = categories.words, config.max_entries
@@ -112,8 +112,9 @@ def _trade(past: Past, level: str, min_support: int) -> dict[Group, Trade]:
             select json_array({fields})::text as grouped, item_id, person, coalesce(amount, price) as price
             from dce_events join (select item_id, price from items) using (item_id) where clicked
         ), crowded as (
-            select grouped, median(price) as price from bought
-            group by grouped having count(distinct person) >= {min_support}
+            select grouped, quantile as price
+            from (select grouped from bought group by grouped having count(distinct person) >= {min_support})
+            left join ({quantile_sql("bought", "price", 0.5, by="grouped")}) using (grouped)
         ), merchants as (
             select grouped, item_id, count(distinct person) as people,
                    people / sum(people) over (partition by grouped) as share

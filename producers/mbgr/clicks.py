@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from tiffin.arrays import Flags, Ints, Texts, Times
-from tiffin.data import Past
+from tiffin.data import EVERYONE, Past
 from tiffin.producers.mbgr.catalogue import Catalogue, numbers_in
 from tiffin.producers.mbgr.groups import offsets_of
 
@@ -28,10 +28,10 @@ class Clicks:
         return len(self.user)
 
     @classmethod
-    def read(cls, past: Past, catalogue: Catalogue) -> Self:
-        """The clicks on the catalogue's items."""
+    def read(cls, past: Past, catalogue: Catalogue, users: str = EVERYONE) -> Self:
+        """The clicks on the catalogue's items, by the users who meet an SQL condition."""
         wanted = past.db.from_arrow(pa.table({"item_id": pa.array(catalogue.item_id, pa.string())}))
-        chosen = past.db.view("clicks").join(wanted, "item_id", how="semi")
+        chosen = past.db.view("clicks").filter(users).join(wanted, "item_id", how="semi")
         rows = chosen.select("user_id, epoch_us(timestamp) as time, item_id, business").order("all").to_arrow_table()
         users = rows["user_id"].combine_chunks().dictionary_encode()
         return cls(

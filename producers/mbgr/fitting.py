@@ -10,6 +10,7 @@ import torch
 from tiffin.arrays import Ints
 from tiffin.clock import from_micros
 from tiffin.config.mbgr import MbgrConfig
+from tiffin.data import EVERYONE
 from tiffin.errors import TiffinError
 from tiffin.features.job import Job
 from tiffin.features.mbgr_score import Mix
@@ -18,13 +19,14 @@ from tiffin.producers.mbgr.catalogue import Catalogue
 from tiffin.producers.mbgr.clicks import Clicks
 from tiffin.producers.mbgr.collaborative import Neighbours, spectral_vectors
 from tiffin.producers.mbgr.diagnostics import picture, retrieval_figures
+from tiffin.producers.mbgr.distributed import train_for
 from tiffin.producers.mbgr.holdout import Holdout, Judge
 from tiffin.producers.mbgr.lessons import Lessons
 from tiffin.producers.mbgr.mixing import counter_mix, fit_mix, search_weights
 from tiffin.producers.mbgr.model import Encoded, KnownItems, Model, read_content
 from tiffin.producers.mbgr.network import Network
+from tiffin.producers.mbgr.popularity import Popularity
 from tiffin.producers.mbgr.semantic_ids import Tokenizer, codebook_figures
-from tiffin.producers.mbgr.training import train
 from tiffin.producers.mbgr.trials import Trials
 
 UNJUDGED_EPOCHS = 3
@@ -34,7 +36,8 @@ UNJUDGED_EPOCHS = 3
 def fit(job: Job) -> dict[str, Any]:
     config, seed = job.config.mbgr, job.seed
     catalogue = Catalogue.read(job.past)
-    clicks = Clicks.read(job.past, catalogue)
+    sampled = job.past.sampled_users("clicks", config.fit_clicks)
+    clicks = Clicks.read(job.past, catalogue, sampled)
     if not len(clicks):
         raise TiffinError(f"MBGR needs clicks by known users, and the log has none before {job.past.until}.")
     holdout = Holdout.of(clicks, catalogue, config.validation_share, seed)
@@ -45,18 +48,18 @@ def fit(job: Job) -> dict[str, Any]:
     encoded = model.encode(catalogue, job)
     judge = Judge(holdout, catalogue, encoded.items, new_only=config.additions)
     if len(judge.targets):
-        curve = train(model.network, encoded.items, lessons, config.epochs, early, seed, judge)
+        curve = train_for(job, model.network, encoded.items, lessons, config.epochs, early, seed, judge)
         epochs = int(np.argmax(curve)) + 1
     else:
         curve, epochs = [], min(config.epochs, UNJUDGED_EPOCHS)
-        train(model.network, encoded.items, lessons, epochs, early, seed)
-    model, retrieval = _mix_and_measure(model, encoded, holdout, seed)
+        train_for(job, model.network, encoded.items, lessons, epochs, early, seed)
+    model, retrieval = _mix_and_measure(model, encoded, holdout, _popularity(job, catalogue, holdout, sampled), seed)
 
     known = replace(model.known, slot=_slots(clicks, clicks, len(catalogue), config))
     model = replace(model, known=known, neighbours=Neighbours.fit(clicks, len(catalogue)))
     encoded, lessons = model.encode(catalogue, job), Lessons(clicks, catalogue, config)
     # Brief, so that the network stays the one that the mix was fitted to.
-    train(model.network, encoded.items, lessons, math.ceil(epochs / 4), final, seed + 1)
+    train_for(job, model.network, encoded.items, lessons, math.ceil(epochs / 4), final, seed + 1)
     model.save(job.folder)
     early.unlink()
     final.unlink()
@@ -65,6 +68,7 @@ def fit(job: Job) -> dict[str, Any]:
         "codebooks": codebooks,
         "picture": picture(model, encoded, seed),
         "settings": {
+            "clicks": len(clicks),
             "validation_from": from_micros(holdout.cut).isoformat(),
             "validation_queries": len(holdout.user),
             "epochs": epochs,
@@ -93,6 +97,7 @@ def _untrained(job: Job, catalogue: Catalogue, clicks: Clicks, early: Clicks) ->
             network.residuals.weight[slot[slot > 0]] = torch.from_numpy(spectral[slot > 0])
     largest_first = np.argsort(-np.bincount(early.business, minlength=len(catalogue.businesses)), kind="stable")
     mix = counter_mix(early) if config.additions else Mix.of(dense=1)
+    [(users,)] = job.past.db.sql("select count(distinct user_id) from clicks").fetchall()
     model = Model(
         tokenizer,
         network.to(best_device()),
@@ -101,16 +106,27 @@ def _untrained(job: Job, catalogue: Catalogue, clicks: Clicks, early: Clicks) ->
         mix,
         search_weights(mix),
         catalogue.businesses,
-        largest_first[: config.user_vectors // len(clicks.user_id)],
+        largest_first[: config.user_vectors // users],
     )
     return model, codebooks
 
 
-def _mix_and_measure(model: Model, encoded: Encoded, holdout: Holdout, seed: int) -> tuple[Model, list[dict[str, Any]]]:
+def _popularity(job: Job, catalogue: Catalogue, holdout: Holdout, sampled: str) -> Popularity:
+    """At the holdout's cut. Users outside the sample count too, or the mix would learn smaller counts than it gets."""
+    total = Popularity.of(holdout.early, catalogue)
+    for shard in job.past.shards() if sampled != EVERYONE else ():
+        others = Clicks.read(shard.open(), catalogue, f"not ({sampled})")
+        total += Popularity.of(others.where(others.time < holdout.cut), catalogue)
+    return total
+
+
+def _mix_and_measure(
+    model: Model, encoded: Encoded, holdout: Holdout, popularity: Popularity, seed: int
+) -> tuple[Model, list[dict[str, Any]]]:
     """The model with a mix fitted on all held-out queries, and figures from one fitted without the reported users."""
     if not len(holdout.user):
         return model, []
-    trials = Trials.run(model, encoded, holdout, seed)
+    trials = Trials.run(model, encoded, holdout, popularity, seed)
     measured = mix = model.mix
     if model.network.config.additions:
         measured = fit_mix(model.mix, trials, holdout, ~holdout.reported, seed)

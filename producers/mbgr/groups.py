@@ -30,3 +30,8 @@ def largest(group: Ints, values: Ints, groups: int) -> Ints:
     result = np.full(groups, np.iinfo(np.int64).min)
     np.maximum.at(result, group, values)
     return np.where(np.bincount(group, minlength=groups) > 0, result, 0)
+
+
+def steady(vectors: Floats) -> Floats:
+    """Rounded: a matrix product's last bits vary with the batch, and would make a refresh rewrite every row."""
+    return (vectors * 256).round() / 256

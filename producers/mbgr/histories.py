@@ -24,6 +24,24 @@ SOURCES = 50
 
 
 @dataclass(frozen=True)
+class Reach:
+    """The fitted neighbours of a catalogue's items, as (items, offers) graphs. New items have none, and are none."""
+
+    follows: sparse.csr_array
+    co_clicked: sparse.csr_array
+
+    @classmethod
+    def of(cls, model: Model, catalogue: Catalogue) -> Self:
+        known = numbers_in(model.known.item_key, catalogue.item_key)
+        item = np.flatnonzero(known >= 0)
+        fitted = sparse.csr_array(
+            (np.ones(len(item), np.float32), (item, known[item])), (len(catalogue), len(model.known.slot))
+        )
+        offers = fitted[catalogue.offer_item].T.tocsr()
+        return cls(fitted @ model.neighbours.follows @ offers, fitted @ model.neighbours.co_clicked @ offers)
+
+
+@dataclass(frozen=True)
 class Histories:
     """One entry per user and clicked item, ordered by user and item key."""
 
@@ -82,21 +100,14 @@ class Histories:
         places[:, 3] *= PLACES / places[:, 3].sum(axis=1, keepdims=True).clip(min=1e-6)
         return places.reshape(self.users, 4 * PLACES)
 
-    def neighbourhoods(self, model: Model, catalogue: Catalogue, pairs: Ints) -> dict[str, Ragged]:
+    def neighbourhoods(self, reach: Reach, catalogue: Catalogue, pairs: Ints) -> dict[str, Ragged]:
         """The strongest unclicked neighbours of each user's items, for `pairs` of user * businesses + business."""
-        known = numbers_in(model.known.item_key, catalogue.item_key)
-        entry = np.flatnonzero((known[self.item] >= 0) & (self.recency < SOURCES))
-        at, shape = (self.user[entry], known[self.item[entry]]), (self.users, len(model.known.slot))
+        entry = np.flatnonzero(self.recency < SOURCES)
+        at, shape = (self.user[entry], self.item[entry]), (self.users, len(catalogue))
         latest = sparse.csr_array((1 / (1 + self.recency[entry]), at), shape=shape, dtype=np.float32)
         usual = sparse.csr_array((self.weight[entry], at), shape=shape, dtype=np.float32)
-        offer = np.flatnonzero(known[catalogue.offer_item] >= 0)
-        offers = sparse.csr_array(
-            (np.ones(len(offer), np.float32), (known[catalogue.offer_item[offer]], offer)),
-            shape=(shape[1], len(catalogue.offer_item)),
-        )
         # As real and imaginary parts, the two terms of an entry stay together.
-        reached = latest @ (model.neighbours.follows @ offers) + 1j * (usual @ (model.neighbours.co_clicked @ offers))
-        reached = reached.tocoo()
+        reached = (latest @ reach.follows + 1j * (usual @ reach.co_clicked)).tocoo()
         user, item = reached.row.astype(np.int64), catalogue.offer_item[reached.col]
         pair = numbers_in(pairs, user * len(catalogue.businesses) + catalogue.offer_business[reached.col])
         unclicked = numbers_in(self.user << 32 | self.item, user << 32 | item) < 0

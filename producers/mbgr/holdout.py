@@ -12,7 +12,7 @@ from tiffin.producers.mbgr.catalogue import Catalogue, numbers_in
 from tiffin.producers.mbgr.clicks import Clicks
 from tiffin.producers.mbgr.groups import offsets_of
 from tiffin.producers.mbgr.network import Items, Network
-from tiffin.producers.mbgr.views import user_states
+from tiffin.producers.mbgr.user_views import user_states
 
 QUERIES = 6000
 """The most queries of each kind, which bounds the time and memory of validation."""

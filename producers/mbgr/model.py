@@ -1,7 +1,7 @@
 """Everything that `fit` freezes in a space."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Self
 
@@ -43,6 +43,9 @@ class Encoded:
     catalogue: Catalogue
     items: Items
     meaning: Floats
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(self, items=Items(*(column.to(device) for column in self.items)))
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ def read_content(catalogue: Catalogue, items: Ints, job: Job) -> Content:
     texts = np.array(sorted(set(catalogue.text[items]) - {""}), object)
     sentences = np.zeros((0, 0), np.float32)
     if len(texts):
-        sentences = embed_sentences(texts.tolist(), job.config.models, job.cache, job.folder)
+        sentences = embed_sentences(texts.tolist(), job.config.models, job.cache, job.folder, job.ray)
     return Content(
         sentences,
         numbers_in(texts, catalogue.text[items]),

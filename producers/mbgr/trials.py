@@ -1,6 +1,7 @@
 """The held-out queries answered as retrieval would answer them, through the same views and the same terms."""
 
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import faiss
@@ -14,8 +15,10 @@ from tiffin.features.mbgr_score import score_candidates
 from tiffin.features.mbgr_terms import ITEMS, Askers
 from tiffin.producers.mbgr.catalogue import numbers_in
 from tiffin.producers.mbgr.holdout import Holdout
+from tiffin.producers.mbgr.item_views import catalogue_views
 from tiffin.producers.mbgr.model import Encoded, Model
-from tiffin.producers.mbgr.views import all_views
+from tiffin.producers.mbgr.popularity import Popularity
+from tiffin.producers.mbgr.user_views import UserViews
 from tiffin.stores import MemorySource, to_matrix
 
 DEPTH = 100
@@ -37,10 +40,11 @@ class Trials:
     """The candidate that is each of the holdout's targets."""
 
     @classmethod
-    def run(cls, model: Model, encoded: Encoded, holdout: Holdout, seed: int) -> Self:
+    def run(cls, model: Model, encoded: Encoded, holdout: Holdout, popularity: Popularity, seed: int) -> Self:
         catalogue = encoded.catalogue
         pieces: dict[str, list[pa.Table]] = {}
-        for view, table in all_views(model, encoded, holdout.early, holdout.cut, holdout.readers):
+        shared = catalogue_views(model, encoded, popularity, holdout.cut)
+        for view, table in chain(shared, UserViews(model, encoded)(holdout.readers)):
             pieces.setdefault(view, []).append(table)
         source = MemorySource({view: pa.concat_tables(pieces[view]) for view in pieces}, from_micros(holdout.cut))
         vectors = to_matrix(pieces[ITEMS][0]["vector"])

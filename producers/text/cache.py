@@ -5,22 +5,33 @@ import json
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from tiffin.arrays import Floats
+from tiffin.config.cluster import RayConfig
 from tiffin.errors import TiffinError
 from tiffin.progress import track
+from tiffin.spread import Tables, spread
+from tiffin.stores import to_matrix, view_table
 
 CHUNK = 2048
 """Texts between two commits: the most that a kill can lose."""
 
 
 def cached_vectors(
-    texts: Sequence[str], identity: Iterable[str], encode: Callable[[list[str]], Floats], cache: Path
+    texts: Sequence[str],
+    identity: Iterable[str],
+    encode: Callable[[list[str]], Floats],
+    cache: Path,
+    ray: RayConfig | None = None,
 ) -> Floats:
-    """(texts, width). `encode` gets only texts that no process has encoded under this `identity`."""
+    """(texts, width). `encode` gets only texts that no process has encoded under this `identity`.
+
+    With a cluster, it is sent to the workers.
+    """
     salt = json.dumps(list(identity))
     keys = {text: hashlib.sha256((salt + text).encode(errors="surrogatepass")).digest() for text in texts}
     path = cache / "vectors.sqlite"
@@ -35,10 +46,11 @@ def cached_vectors(
             }
             # Texts that start alike are encoded together, and share that work.
             missing = sorted(keys.keys() - known.keys())
-            starts = range(0, len(missing), CHUNK)
-            for start in track(starts, "Encoding text") if len(starts) > 1 else starts:
-                chunk = missing[start : start + CHUNK]
-                known.update(zip(chunk, map(bytes, _finite(encode(chunk))), strict=True))
+            chunks = [missing[start : start + CHUNK] for start in range(0, len(missing), CHUNK)]
+            encoded = spread(lambda: partial(_encoded, encode), chunks, ray or RayConfig(), gpu=True)
+            shown = track(chunks, "Encoding text") if len(chunks) > 1 else chunks
+            for chunk, (_, table) in zip(shown, encoded, strict=True):
+                known.update(zip(chunk, map(bytes, to_matrix(table["vector"])), strict=True))
                 with db:
                     db.executemany("insert or ignore into vectors values (?, ?)", [(keys[t], known[t]) for t in chunk])
     except sqlite3.DatabaseError as error:
@@ -47,7 +59,8 @@ def cached_vectors(
     return flat.reshape(len(texts), -1 if len(texts) else 0)
 
 
-def _finite(vectors: Floats) -> Floats:
+def _encoded(encode: Callable[[list[str]], Floats], texts: list[str]) -> Tables:
+    vectors = encode(texts)
     if not np.isfinite(vectors).all():
         raise TiffinError('A text model gave values that are not finite. Try precision = "float32" under [models].')
-    return np.ascontiguousarray(vectors, np.float32)
+    yield "texts", view_table(vector=vectors)

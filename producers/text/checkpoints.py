@@ -50,18 +50,19 @@ def locate(name: str, pin: Path | None = None) -> Checkpoint:
         )
     if pin and not pinned:
         write_text(pin, json.dumps({"name": name, "revision": revision}))
-    return Checkpoint(name, folder, revision)
+    return Checkpoint(name, folder.absolute(), revision)
 
 
 @contextmanager
-def loading(checkpoint: Checkpoint) -> Iterator[None]:
-    """Load quietly, and name the model if that fails."""
+def loading(checkpoint: Checkpoint) -> Iterator[Path]:
+    """Yield the model's folder, which a cluster's worker may first have to download. Name the model if that fails."""
     from transformers.utils import logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    folder = checkpoint.folder if checkpoint.folder.is_dir() else _download(checkpoint.name, checkpoint.revision)
     try:
-        yield
+        yield folder
     except Exception as error:  # Tokenizers, safetensors and transformers share no narrower class.
         raise TiffinError(f'Model "{checkpoint.name}" could not be loaded: {_first_line(error)}') from error
 

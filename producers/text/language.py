@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 
 from tiffin.arrays import Floats
+from tiffin.config.cluster import RayConfig
 from tiffin.producers.device import best_device, best_dtype, prepacked
 from tiffin.producers.text.cache import cached_vectors
 from tiffin.producers.text.checkpoints import Checkpoint, loading, locate
@@ -37,10 +38,10 @@ class LanguageModel:
             return cls(checkpoint, best_dtype(precision))
         return cls(checkpoint, best_dtype(precision), adapter, hashlib.sha256(adapter.read_bytes()).hexdigest())
 
-    def embed(self, prefix: str, texts: Sequence[str], cache: Path) -> Floats:
+    def embed(self, prefix: str, texts: Sequence[str], cache: Path, ray: RayConfig | None = None) -> Floats:
         """(texts, hidden width): the mean last hidden state of each text's tokens, read after `prefix`."""
         identity = ["language", self.checkpoint.revision, str(self.dtype), self.adapter_digest, prefix]
-        return cached_vectors(texts, identity, lambda missing: self._encode(prefix, missing), cache)
+        return cached_vectors(texts, identity, partial(self._encode, prefix), cache, ray)
 
     def warm_up(self) -> None:
         """Load now, so that the first prompt to miss the cache does not wait for it."""
@@ -60,9 +61,9 @@ class LanguageModel:
         """A fresh copy with its output head, and the adapter merged into its weights."""
         from transformers import AutoModelForCausalLM
 
-        with loading(self.checkpoint):
+        with loading(self.checkpoint) as folder:
             model, found = AutoModelForCausalLM.from_pretrained(
-                self.checkpoint.folder,
+                folder,
                 dtype=self.dtype,
                 use_safetensors=True,
                 trust_remote_code=False,
@@ -106,5 +107,5 @@ def _backbone(model: LanguageModel) -> Any:
 def _tokenizer(checkpoint: Checkpoint) -> Any:
     from transformers import AutoTokenizer
 
-    with loading(checkpoint):
-        return AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    with loading(checkpoint) as folder:
+        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

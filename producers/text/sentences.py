@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from tiffin.arrays import Floats
+from tiffin.config.cluster import RayConfig
 from tiffin.config.language import ModelsConfig
 from tiffin.producers.device import best_device, best_dtype, prepacked
 from tiffin.producers.text.cache import cached_vectors
@@ -17,22 +18,25 @@ from tiffin.producers.text.checkpoints import Checkpoint, loading, locate
 PIN = "sentence-model.json"
 
 
-def embed_sentences(texts: Sequence[str], models: ModelsConfig, cache: Path, folder: Path | None = None) -> Floats:
+def embed_sentences(
+    texts: Sequence[str], models: ModelsConfig, cache: Path, folder: Path | None = None, ray: RayConfig | None = None
+) -> Floats:
     """(texts, width), of unit length. The model is loaded only if a text is not in the cache.
 
     With a family's `folder`, the first call records the model's revision there and later calls are held to it.
     """
     checkpoint = locate(models.sentence, folder / PIN if folder else None)
     dtype = best_dtype(models.precision)
+    identity = ["sentence", checkpoint.revision, str(dtype)]
+    return cached_vectors(texts, identity, partial(_encode, checkpoint, dtype), cache, ray)
 
-    def encode(missing: list[str]) -> Floats:
-        model = _load(checkpoint, dtype)
-        readable = _spell_unknown(missing, model.tokenizer)
-        size = 16 if model.device.type == "cpu" else 128  # A CPU loses more to padding than it gains from a batch.
-        vectors = model.encode(readable, batch_size=size, convert_to_tensor=True, show_progress_bar=False)
-        return torch.nn.functional.normalize(vectors.float(), dim=-1).cpu().numpy()
 
-    return cached_vectors(texts, ["sentence", checkpoint.revision, str(dtype)], encode, cache)
+def _encode(checkpoint: Checkpoint, dtype: torch.dtype, texts: list[str]) -> Floats:
+    model = _load(checkpoint, dtype)
+    readable = _spell_unknown(texts, model.tokenizer)
+    size = 16 if model.device.type == "cpu" else 128  # A CPU loses more to padding than it gains from a batch.
+    vectors = model.encode(readable, batch_size=size, convert_to_tensor=True, show_progress_bar=False)
+    return torch.nn.functional.normalize(vectors.float(), dim=-1).cpu().numpy()
 
 
 def _spell_unknown(texts: list[str], tokenizer: Any) -> list[str]:
@@ -50,9 +54,9 @@ def _spell_unknown(texts: list[str], tokenizer: Any) -> list[str]:
 def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
     from sentence_transformers import SentenceTransformer
 
-    with loading(checkpoint):
+    with loading(checkpoint) as folder:
         model = SentenceTransformer(
-            str(checkpoint.folder),
+            str(folder),
             device=str(best_device()),
             local_files_only=True,
             trust_remote_code=False,

@@ -33,6 +33,7 @@ PAPER_PRESET: dict[str, dict[str, Any]] = LANGUAGE_PRESET | {
         "decay_per_day": 0.05,
         "batch_events": 8192,
         "epoch_events": 1_000_000_000,
+        "fit_clicks": 100_000_000,
         "negatives": 8192,
     },
     "counts": {"history": 300},

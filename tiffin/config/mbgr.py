@@ -37,6 +37,7 @@ class MbgrConfig(Section):
     learning_rate: PositiveFloat = 0.003
     batch_events: PositiveInt = 1024
     epoch_events: PositiveInt = 250_000
+    fit_clicks: PositiveInt = 5_000_000
     epochs: PositiveInt = 15
     validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.1
 

@@ -5,14 +5,16 @@ from tiffin.data.catalogue import public_item_id
 from tiffin.data.contexts import CANONICAL, Contexts, area_of
 from tiffin.data.ingest import forget_erased, ingest
 from tiffin.data.log import ITEM_CHANGES, Log, item_changes, item_changes_path, open_log
-from tiffin.data.past import Excerpt, Past
+from tiffin.data.past import EVERYONE, Excerpt, Past
 from tiffin.data.rows import read_rows, write_rows
+from tiffin.data.sql import quantile_sql
 from tiffin.data.weather import normalise_weather
 
 __all__ = [
     "CANONICAL",
     "DAYPARTS",
     "DAY_TYPES",
+    "EVERYONE",
     "ITEM_CHANGES",
     "Contexts",
     "Excerpt",
@@ -26,6 +28,7 @@ __all__ = [
     "normalise_weather",
     "open_log",
     "public_item_id",
+    "quantile_sql",
     "read_rows",
     "write_rows",
 ]

@@ -17,6 +17,9 @@ from tiffin.data.sql import connect, parquet
 
 Attributes = dict[str, Literal["text", "number"]]
 
+EVERYONE = "true"
+"""The SQL condition that keeps every user."""
+
 _SAMPLE_STEPS = 2**20
 
 
@@ -53,7 +56,7 @@ class Past:
         lot = f"hash(user_id) % {_SAMPLE_STEPS}"
         [(rows, lowest)] = self.db.sql(f"select count(*), min({lot}) from {view} where user_id is not null").fetchall()
         # At least one user, even if each has more than `most` rows.
-        return "true" if rows <= most else f"{lot} <= {max(_SAMPLE_STEPS * most // rows, lowest)}"
+        return EVERYONE if rows <= most else f"{lot} <= {max(_SAMPLE_STEPS * most // rows, lowest)}"
 
 
 @dataclass(frozen=True)

@@ -46,3 +46,12 @@ def file_literal(path: Path) -> str:
 def parquet(path: Path) -> str:
     """One of Tiffin's own files, as a table."""
     return f"read_parquet({file_literal(path)}, hive_partitioning = false)"
+
+
+def quantile_sql(rows: str, column: str, share: float, by: str = "true") -> str:
+    """A query of `grouped` and `quantile`. DuckDB's own function holds every value in memory; this one can spill."""
+    return f"""
+        select grouped, min(value) as quantile from (
+            select {by} as grouped, {column} as value, count(*) as n from {rows} where value is not null group by 1, 2
+            qualify sum(n) over (partition by grouped order by value) >= {share!r} * sum(n) over (partition by grouped)
+        ) group by grouped"""

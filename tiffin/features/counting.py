@@ -155,9 +155,9 @@ class _Shards:
 
 def _tallies(past: Past, rows: str, owner: str, facets: list[str], limit: int) -> pa.Table:
     """Each owner's most clicked keys and its total, in the order of owner and key."""
-    keys = [str(key("all")), *(f"key_{facet}" for facet in facets)]
+    keys, tally = [str(key("all")), *(f"key_{facet}" for facet in facets)], tally_sql(past)
     tallies = " union all ".join(
-        f"select {owner}, {column}::bigint as key, {tally_sql(past)} from {rows} where {owner} is not null group by 1, 2"
+        f"select {owner}, {column}::bigint as key, {tally} from {rows} where {owner} is not null group by 1, 2"
         for column in keys
     )
     return past.db.sql(f"""

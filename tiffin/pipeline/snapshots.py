@@ -53,8 +53,7 @@ def take_snapshot(
     with stage(f"Snapshot at {data_until:%Y-%m-%d %H:%M} UTC"):
         tables = _tables(workspace, space, log, data_until, language, seconds)
         if live:
-            # Made first, because the stamp is chosen from how long the tables take to check.
-            rows, servable_at = publish_live(workspace, space, list(tables), data_until)
+            rows, servable_at = publish_live(workspace, space, tables, data_until)
         else:
             on_time = data_until + timedelta(hours=workspace.config.schedule.lag_hours)
             servable_at = max(data_until, min(on_time, clock.now()))
@@ -79,7 +78,7 @@ def _tables(
     previous = partial(read_view, space, until=data_until)
     for family in space.families:
         started = time.perf_counter()
-        folder = space.folder / family
-        job = Job(log.before(data_until), space.config, folder, workspace.cache, space.seed, previous, language)
+        past, folder = log.before(data_until), space.folder / family
+        job = Job(past, space.config, folder, workspace.cache, space.seed, previous, language, workspace.config.ray)
         yield from producer(family).snapshot(job)
         seconds[family] = time.perf_counter() - started

@@ -9,7 +9,7 @@ from tiffin.producers.mbgr.experts import SharedExperts
 from tiffin.producers.mbgr.lessons import Lesson
 from tiffin.producers.mbgr.losses import item_info_nce, reconstruction_loss, token_info_nce
 from tiffin.producers.mbgr.network import Items, Network
-from tiffin.producers.mbgr.views import user_states
+from tiffin.producers.mbgr.user_views import user_states
 
 backbones = pytest.mark.parametrize("backbone", ["hstu", "transformer"])
 
