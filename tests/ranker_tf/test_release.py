@@ -12,7 +12,8 @@ from tiffin.evaluation.metrics import auc
 from tiffin.features.batch import Batch
 from tiffin.pipeline.labelled import labelled_rows
 from tiffin.pipeline.score import score
-from tiffin.pipeline.train_ranker import predictions, train_ranker
+from tiffin.pipeline.predictions import predictions
+from tiffin.pipeline.train_ranker import train_ranker
 from tiffin.ranker_tf.export import read_blueprint, restore
 from tiffin.ranker_tf.serving import input_specs
 from tiffin.serving.scorer import Scorer, model_folder

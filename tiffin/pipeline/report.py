@@ -8,7 +8,8 @@ from tiffin.evaluation.comparison import BASE, FULL, Comparison
 from tiffin.evaluation.page import render
 from tiffin.evaluation.report import Cost, Report, compile_report
 from tiffin.files import size_of, write_text
-from tiffin.pipeline.train_ranker import predictions, variants
+from tiffin.pipeline.predictions import predictions
+from tiffin.ranker_tf.variants import variants_of
 from tiffin.workspace import Family, Space, Workspace
 
 
@@ -19,7 +20,7 @@ def report(workspace: Workspace, release: str | None = None, ablate: bool = Fals
     """
     chosen = workspace.release(release)
     space = workspace.space(chosen.space)
-    files = predictions(workspace, chosen, variants(space) if ablate else [FULL, BASE])
+    files = predictions(workspace, chosen, list(variants_of(space.families)) if ablate else [FULL, BASE])
     comparison = Comparison({variant: pd.read_parquet(path) for variant, path in files.items()})
     sampled = "impressions" not in open_log(workspace).before(chosen.test_until).has
     result = compile_report(

@@ -22,7 +22,7 @@ def run(workspace: Workspace, only: Collection[str] | None = None, seed: int = 0
         with stage("Reading the input"):
             log = ingest(workspace)
         space = fit_space(workspace, log, families, encoder_cutoff(workspace, log), seed, live=False)
-        release = train_ranker(workspace, space.name, seed)
+        release = train_ranker(workspace, space.name, seed, twin=True)
         live = workspace.live()
         if live is None:
             workspace.set_promotions([release.name])

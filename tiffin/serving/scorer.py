@@ -1,7 +1,5 @@
 """A release's scores for a batch: the one path of `tiffin score`, promotion's replay and the service."""
 
-from pathlib import Path
-
 import numpy as np
 
 from tiffin.arrays import Floats
@@ -10,14 +8,9 @@ from tiffin.features.assemble import assemble
 from tiffin.features.batch import Batch, Features
 from tiffin.features.examples import Examples
 from tiffin.ranker_tf.export import load, read_blueprint
-from tiffin.ranker_tf.variants import FULL
+from tiffin.ranker_tf.variants import FULL, model_folder
 from tiffin.stores import Source
 from tiffin.workspace import Release, Workspace
-
-
-def model_folder(release: Release, variant: str = FULL) -> Path:
-    """The SavedModel. `tiffin report` adds that of the ranker's twin, `no_embeddings`."""
-    return release.folder / "models" / variant
 
 
 class Scorer:
