@@ -1,5 +1,7 @@
 """The `tiffin` command. Its modules import the heavy libraries only when they run, so that help is quick."""
 
+import atexit
+import gc
 import importlib
 import sys
 
@@ -30,6 +32,15 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 def _before_command(context: typer.Context, directory: Directory = HERE, as_json: AsJson = False) -> None:
     """Embedding features from a marketplace's logs, with leak-free proof of their lift."""
     context.default_map = {str(context.invoked_subcommand): {"directory": directory, "as_json": as_json}}
+    if context.invoked_subcommand != "status":
+        _skip_feast_type_checks()
+
+
+def _skip_feast_type_checks() -> None:
+    """Half of Feast's import is typeguard compiling its classes again. A command gives them only Tiffin's own views."""
+    import typeguard
+
+    vars(typeguard)["typechecked"] = lambda target: target
 
 
 for _command in COMMANDS:
@@ -38,6 +49,10 @@ for _command in COMMANDS:
 
 
 def main() -> None:
+    # The libraries' million objects live as long as the command. Searching them for garbage, again and again while
+    # they are imported and once more on exit, takes seconds. Young objects are collected as usual.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         app()
     except (TiffinError, OSError) as error:
