@@ -2,12 +2,14 @@
 
 import http.client
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from benchmarks.measure import TIFFIN
 from tests.conftest import copy_of
 from tiffin.examples import takeout
 from tiffin.pipeline.init import init
+from tiffin.ranker_tf.variants import FULL, model_folder
 from tiffin.workspace import Workspace
 
 
@@ -36,8 +39,16 @@ def scratch_workspace(source: Path | None) -> Iterator[Workspace]:
         yield workspace
 
 
+def copy_release(workspace: Workspace, name: str, variant: str = FULL) -> None:
+    """A new release, whose ranker is that variant of the live one."""
+    release = workspace.release()
+    copy = release.model_copy(update={"name": name, "path": workspace.release_path(name)})
+    shutil.copytree(model_folder(release, variant), model_folder(copy))
+    copy.save()
+
+
 class Running:
-    """`tiffin serve` or `tiffin stream`, until the block ends with a SIGTERM."""
+    """`tiffin serve` or `tiffin stream`, until the block ends with a SIGTERM. It then has `peak_gb`."""
 
     def __init__(self, workspace: Workspace, *arguments: str) -> None:
         self._log = workspace.root / f"{arguments[0]}.log"
@@ -49,7 +60,10 @@ class Running:
 
     def __exit__(self, *_: object) -> None:
         self.process.terminate()
-        self.process.wait()
+        if self.process.returncode is None:
+            _, status, usage = os.wait4(self.process.pid, 0)
+            self.process.returncode = os.waitstatus_to_exitcode(status)
+            self.peak_gb = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
 
     def connect(self) -> "Client":
         """Waits until the command has said where it listens."""
@@ -83,6 +97,12 @@ class Client:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def timed(call: Callable[..., object], *arguments: Any) -> float:
+    started = time.perf_counter()
+    call(*arguments)
+    return time.perf_counter() - started
 
 
 def percentiles(name: str, values: list[float], unit: str = "ms") -> dict[str, float]:

@@ -6,9 +6,7 @@ baselines are the same release's ranker without embeddings, and Feast's `get_onl
 
 import argparse
 import json
-import shutil
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
@@ -17,7 +15,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.live_parts import Client, Running, percentiles, scratch_workspace
+from benchmarks.live_parts import Client, Running, copy_release, percentiles, scratch_workspace, timed
 from tests.kafka_mock import eventually
 from tests.live import query
 from tiffin import clock
@@ -25,7 +23,6 @@ from tiffin.data import Contexts
 from tiffin.features.assemble import assemble
 from tiffin.ranker_tf.variants import BASE
 from tiffin.serving.requests import RankRequest
-from tiffin.serving.scorer import model_folder
 from tiffin.serving.service import Service
 from tiffin.stores import OnlineSource, activate_feast, publish, read_view, to_matrix, vectors, views
 from tiffin.stores.history import History
@@ -86,18 +83,10 @@ def make_requests(
     return requests
 
 
-def timed(call: Callable[..., object], *arguments: Any) -> float:
-    started = time.perf_counter()
-    call(*arguments)
-    return time.perf_counter() - started
-
-
 def in_process(workspace: Workspace, requests: list[Request]) -> dict[str, float]:
     """The two rankers take turns, on different requests so that neither finds its rows in the processor's cache."""
     release = workspace.release()
-    plain = release.model_copy(update={"name": "plain", "path": workspace.release_path("plain")})
-    shutil.copytree(model_folder(release, BASE), model_folder(plain))
-    plain.save()
+    copy_release(workspace, "plain", BASE)
     with Service(workspace) as service:
         assert not any(item["fallbacks"] for item in service.rank(requests[0])["items"])
         pairs = [
