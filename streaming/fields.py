@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
 from tiffin.data import normalise_weather
 
@@ -26,9 +26,16 @@ Id = Annotated[str, BeforeValidator(_as_id)]
 """Held to the limits of IDs in input files."""
 
 Weather = Annotated[Id, AfterValidator(normalise_weather)]
-Latitude = Annotated[float, Field(ge=-90, le=90)]
-Longitude = Annotated[float, Field(ge=-180, le=180)]
 Money = Annotated[float, Field(ge=0, le=1e15)]
+
+
+class Placed(BaseModel):
+    """The business and the place, of a store or of a request."""
+
+    business: Id | None = None
+    area_id: Id | None = None
+    lat: float | None = Field(default=None, ge=-90, le=90)
+    lon: float | None = Field(default=None, ge=-180, le=180)
 
 
 def explain(error: ValidationError) -> str:

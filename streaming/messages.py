@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, TypeAdapter, V
 from tiffin.data import DAY_TYPES, DAYPARTS
 from tiffin.errors import TiffinError
 from tiffin.features.dce_contexts import Context
-from tiffin.streaming.fields import Id, Latitude, Longitude, Money, Weather, explain
+from tiffin.streaming.fields import Id, Money, Placed, Weather, explain
 
 MAX_BYTES = 65_536
 CLOCK_SKEW = timedelta(minutes=1)
@@ -52,18 +52,14 @@ class ContextMessage(Envelope):
         return Context(self.area_id, self.daypart, self.day_type, self.weather, self.holiday)
 
 
-class ItemMessage(Envelope):
+class ItemMessage(Placed, Envelope):
     """Adds, changes or closes a store. What it leaves out stays as it was."""
 
     type: Literal["item"] = "item"
     item_id: Id
-    business: Id | None = None
     name: Prose | None = None
     category: Prose | None = None
     description: Prose | None = None
-    area_id: Id | None = None
-    lat: Latitude | None = None
-    lon: Longitude | None = None
     price: Money | None = None
     closed: bool | None = None
 

@@ -83,3 +83,12 @@ def released(tmp_path_factory, quick):
     workspace = make_city(tmp_path_factory.mktemp("released"), **quick)
     run(workspace)
     return workspace
+
+
+@pytest.fixture(scope="module")
+def service(workspace):
+    """On the `workspace` of the module that asks for it."""
+    from tiffin.serving.service import Service
+
+    with Service(workspace) as service:
+        yield service

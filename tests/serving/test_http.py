@@ -10,7 +10,7 @@ from fastapi.testclient import TestClient
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.live import query, regular
+from tests.live import query
 from tiffin.data import Contexts, open_log
 from tiffin.errors import TiffinError
 from tiffin.features.batch import Batch
@@ -18,27 +18,17 @@ from tiffin.pipeline.score import score
 from tiffin.pipeline.serve import TOKEN_VARIABLE, serve
 from tiffin.serving.http import MAX_BODY_BYTES, make_app
 from tiffin.serving.requests import RankRequest
-from tiffin.serving.service import Service
 
 
 @pytest.fixture(scope="module")
-def service(released):
-    with Service(released) as service:
-        yield service
+def workspace(released):
+    return released
 
 
 @pytest.fixture(scope="module")
 def client(service):
     with TestClient(make_app(service)) as client:
         yield client
-
-
-@pytest.fixture(scope="module")
-def asked(released):
-    """A known user's request for five known items, an hour after the log's end."""
-    item_ids = [row["item_id"] for row in query(released, "from items limit 5")]
-    timestamp = (open_log(released).end + timedelta(hours=1)).isoformat()
-    return {"user_id": regular(released), "item_ids": item_ids, "timestamp": timestamp, "area_id": "A000"}
 
 
 def rank(client, request):

@@ -12,7 +12,7 @@ import pytest
 
 from tests.conftest import copy_of
 from tests.kafka_mock import eventually, kafka_settings, mock_cluster, read_topic
-from tests.live import configured, deliver, hot_state, query, regular, store
+from tests.live import configured, deliver, hot_state, store
 from tests.servers import redis_server, use_redis
 from tiffin import clock
 from tiffin.pipeline.fit import fit
@@ -25,14 +25,14 @@ from tiffin.streaming.messages import decode
 
 
 @pytest.fixture
-def workspace(released, tmp_path):
-    return copy_of(released, tmp_path / "workspace")
+def asked(asked):
+    """Dated now, so that the hot updates of a test do not change its answer."""
+    return asked | {"timestamp": clock.now()}
 
 
 @pytest.fixture
-def asked(released):
-    item_ids = [row["item_id"] for row in query(released, "from items limit 5")]
-    return {"user_id": regular(released), "item_ids": item_ids, "timestamp": clock.now()}
+def workspace(released, tmp_path):
+    return copy_of(released, tmp_path / "workspace")
 
 
 def test_the_service_and_the_consumer_follow_a_promotion_and_a_rollback(workspace, asked):

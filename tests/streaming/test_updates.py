@@ -16,7 +16,6 @@ from tiffin.features.dce_contexts import CONTEXTS, context_id, exact_context
 from tiffin.pipeline.erase import erase
 from tiffin.pipeline.refresh import refresh
 from tiffin.pipeline.score import score
-from tiffin.serving.service import Service
 from tiffin.stores import VectorIndex, feast_online, read_view, views
 from tiffin.stores.columns import METRIC, flagged, key_names
 from tiffin.stores.history import History
@@ -36,12 +35,6 @@ def workspace(released, tmp_path_factory):
 def state(workspace):
     with hot_state(workspace) as state:
         yield state
-
-
-@pytest.fixture(scope="module")
-def service(workspace):
-    with Service(workspace) as service:
-        yield service
 
 
 @pytest.fixture(scope="module")

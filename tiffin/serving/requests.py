@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 import pyarrow as pa
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError, model_validator
 
 from tiffin import clock
 from tiffin.data import Contexts
@@ -14,7 +14,7 @@ from tiffin.data.contexts import INSTANT
 from tiffin.errors import TiffinError
 from tiffin.features.batch import Batch, Requests
 from tiffin.serving.retrieval import MAX_K
-from tiffin.streaming.fields import Id, Latitude, Longitude, Money, explain
+from tiffin.streaming.fields import Id, Money, Placed, explain
 
 MAX_CANDIDATES = 1000
 
@@ -31,7 +31,7 @@ def _plausible(time: datetime) -> datetime:
     return time
 
 
-class Asked(BaseModel):
+class Asked(Placed):
     """A request's event columns. Others, such as a logged row's, are ignored and named in the reply."""
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False)
@@ -40,10 +40,6 @@ class Asked(BaseModel):
     release: Id | None = None
     request_id: Id | None = None
     timestamp: Annotated[datetime, AfterValidator(_plausible)] | None = None
-    business: Id | None = None
-    area_id: Id | None = None
-    lat: Latitude | None = None
-    lon: Longitude | None = None
     city: Id | None = None
     weather: Id | None = None
     temperature: float | None = Field(default=None, ge=-1000, le=1000)
