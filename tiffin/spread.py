@@ -1,5 +1,6 @@
 """One function applied to many pieces of work: in this process, or by Ray Data on a cluster."""
 
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -43,7 +44,7 @@ class _Worker(Generic[Piece]):
                 sink = pa.BufferOutputStream()
                 with pa.ipc.new_stream(sink, table.schema) as writer:
                     writer.write_table(table)
-                yield pa.table({"name": [name], "table": pa.array([sink.getvalue()], pa.large_binary())})
+                yield pa.table({"name": [name], "table": pa.array([memoryview(sink.getvalue())], pa.large_binary())})
 
 
 def _on_cluster(start: Start[Piece], pieces: Sequence[Piece], config: RayConfig, gpu: bool) -> Tables:
@@ -51,6 +52,11 @@ def _on_cluster(start: Start[Piece], pieces: Sequence[Piece], config: RayConfig,
     import ray
 
     cluster.connect(config)
+    context = ray.data.DataContext.get_current()
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = False
+    # Errors still reach the caller.
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     resources = ray.cluster_resources()
     gpus = int(resources.get("GPU", 0)) * gpu
     workers = min(gpus or int(resources["CPU"]), len(pieces))
@@ -63,7 +69,6 @@ def _on_cluster(start: Start[Piece], pieces: Sequence[Piece], config: RayConfig,
         num_cpus=1,
         num_gpus=min(gpus, 1),
     )
-    tables.context.execution_options.preserve_order = True
     with cluster.worker_errors():
         for rows in tables.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
             for name, table in zip(rows["name"].to_pylist(), rows["table"], strict=True):
