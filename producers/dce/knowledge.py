@@ -1,7 +1,6 @@
 """Snippets s_i (GCRank, 4.1.1): what happened in a context before the cutoff."""
 
 import itertools
-import json
 from collections import Counter
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -50,8 +49,11 @@ class Knowledge:
         past.db.execute(f"""
             create or replace temp table dce_slots as {categories.slots(past)};
             create or replace temp view dce_events as
-            select *, holiday is not null as festive, hash(coalesce(user_id, request_id)) as person
-            from events join dce_slots using (item_id);
+            select *, holiday is not null as festive from events join dce_slots using (item_id);
+            create or replace temp table dce_clicks as
+            select {", ".join(LEVELS["exact"])}, festive, item_id, coalesce(amount, price) as price,
+                   if(coalesce(user_id, request_id) is null, null, hash(coalesce(user_id, request_id))) as person
+            from dce_events join (select item_id, price from items) using (item_id) where clicked;
         """)
         self._words, self._max_entries = categories.words, config.max_entries
         self._holidays = [None, "holiday"] if "holidays" in past.has else [None]
@@ -106,27 +108,25 @@ class Knowledge:
 
 
 def _trade(past: Past, level: str, min_support: int) -> dict[Group, Trade]:
-    fields = ", ".join(LEVELS[level])
+    fields = LEVELS[level]
     rows = past.db.sql(f"""
-        with bought as (
-            select json_array({fields})::text as grouped, item_id, person, coalesce(amount, price) as price
-            from dce_events join (select item_id, price from items) using (item_id) where clicked
+        with bought as not materialized (select *, hash({", ".join(["0", *fields])}) as grouped from dce_clicks
         ), crowded as (
-            select grouped, quantile as price
-            from (select grouped from bought group by grouped having count(distinct person) >= {min_support})
-            left join ({quantile_sql("bought", "price", 0.5, by="grouped")}) using (grouped)
+            select grouped, {"".join(f"{field}, " for field in fields)} from bought
+            group by all having count(distinct person) >= {min_support}
         ), merchants as (
             select grouped, item_id, count(distinct person) as people,
                    people / sum(people) over (partition by grouped) as share
-            from bought group by grouped, item_id
+            from bought semi join crowded using (grouped) group by grouped, item_id
             qualify row_number() over (partition by grouped order by people desc, item_id) <= {MERCHANTS}
-        )
-        select grouped, coalesce(codes, []), coalesce(shares, []), coalesce(names, []), price
-        from crowded left join (
+        ), listed as (
             select grouped, list({MERCHANT} order by people desc, item_id) as codes,
                    list(share order by people desc, item_id) as shares,
                    list(name order by people desc, item_id)[:2] as names
             from merchants join items using (item_id) where people >= {MERCHANT_PEOPLE} group by grouped
-        ) using (grouped)
+        )
+        select coalesce(codes, []), coalesce(shares, []), coalesce(names, []), quantile, {", ".join(fields)}
+        from crowded left join listed using (grouped)
+        left join ({quantile_sql("bought", "price", 0.5, by="grouped")}) using (grouped)
     """).fetchall()
-    return {tuple(json.loads(key)): Trade(*facts) for key, *facts in rows}
+    return {tuple(group): Trade(codes, shares, names, price) for codes, shares, names, price, *group in rows}

@@ -48,7 +48,7 @@ class Lifts:
 
     @classmethod
     def fit(cls, past: Past, width: int, min_support: int) -> Self:
-        """From the `dce_events` view."""
+        """From `dce_events` and `dce_clicks`."""
         past.db.execute(f"""
             create or replace temp table dce_contexts as
             select {_FIELDS}, count(*) filter (clicked) as clicks,
@@ -109,8 +109,7 @@ def _cells(past: Past, contexts: int, width: int) -> tuple[Floats, Floats, float
 def _supported(past: Past, facet: Fields, min_support: int) -> list[Group]:
     fields = ", ".join(facet)
     return past.db.sql(f"""
-        select {fields} from dce_events where clicked
-        group by all having count(distinct person) >= {min_support} order by all
+        select {fields} from dce_clicks group by all having count(distinct person) >= {min_support} order by all
     """).fetchall()
 
 
