@@ -7,6 +7,8 @@ from pathlib import Path
 
 
 def serve(folder: Path) -> None:
+    # A flush turns the whole write buffer into Python objects. At Lite's own 128 MB, that takes half a gigabyte.
+    os.environ.setdefault("MILVUS_LITE_MEMTABLE_MEMORY_LIMIT_BYTES", str(16 << 20))
     from milvus_lite.adapter.grpc.server import start_server_in_thread
 
     # One worker, because Lite's collections are not safe for concurrent writers.
