@@ -1,21 +1,48 @@
 """Causal sequence encoders: HSTU (Zhai et al., 2024) and the Transformer."""
 
+from collections.abc import Callable
+from functools import cache
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu
+from torch.utils.checkpoint import checkpoint
 
 from tiffin.clock import SECOND
 from tiffin.config.mbgr import MbgrConfig
 
 TIME_BUCKETS = 32
+LONG_WINDOW = 128
+"""From this many events, the attention's (length, length) matrices are most of training's memory and time."""
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, position_bias: Tensor, time_bias: Tensor, steps: Tensor, buckets: Tensor
+) -> Tensor:
+    """SiLU(QK' + position bias + time bias) V over earlier events. Q, K, V: (windows, heads, length, head width)."""
+    by_time = time_bias.gather(0, buckets.flatten()).view_as(buckets)
+    bias = position_bias[steps.clamp(min=0)] + by_time
+    # Divided by the configured length, not the window's, so that later events change no earlier state.
+    return silu(q @ k.mT + bias[:, None]) * ((steps >= 0) / len(position_bias)) @ v
+
+
+def recomputed_attention(*inputs: Tensor) -> Tensor:
+    """The backward pass makes the matrices again, so that only one layer's are in memory at a time."""
+    return checkpoint(attention, *inputs, use_reentrant=False)
+
+
+@cache
+def compiled_attention() -> Callable[..., Tensor]:
+    """With the biases, SiLU and mask fused, in code that serves every length."""
+    return torch.compile(recomputed_attention, dynamic=True)
 
 
 class HstuLayer(nn.Module):
-    """U times the normalised pointwise attention SiLU(QK' + position bias + time bias) V."""
+    """U times the normalised pointwise `attention`."""
 
     def __init__(self, config: MbgrConfig) -> None:
         super().__init__()
-        self.heads, self.length = config.heads, config.length
+        self.heads = config.heads
         self.project = nn.Linear(config.width, 4 * config.width)
         self.position_bias = nn.Parameter(torch.zeros(config.length))
         self.time_bias = nn.Parameter(torch.zeros(TIME_BUCKETS))
@@ -26,11 +53,10 @@ class HstuLayer(nn.Module):
         width = events.shape[-1:]
         u, *vqk = silu(self.project(layer_norm(events, width))).chunk(4, dim=-1)
         v, q, k = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in vqk)
-        by_time = self.time_bias.gather(0, buckets.flatten()).view_as(buckets)
-        bias = self.position_bias[steps.clamp(min=0)] + by_time
-        # Divided by the configured length, not the window's, so that later events change no earlier state.
-        attention = silu(q @ k.mT + bias[:, None]) * ((steps >= 0) / self.length)
-        attended = (attention @ v).transpose(1, 2).flatten(2)
+        attend: Callable[..., Tensor] = attention
+        if self.training and len(steps) >= LONG_WINDOW:
+            attend = compiled_attention() if events.is_cuda else recomputed_attention
+        attended = attend(q, k, v, self.position_bias, self.time_bias, steps, buckets).transpose(1, 2).flatten(2)
         return events + self.output(u * layer_norm(attended, width, eps=1e-6))
 
 

@@ -11,13 +11,17 @@ RESIDUAL_DROPOUT = 0.15
 """Items that must do with their tokens in a step, as new items always must."""
 
 
-def total_loss(network: Network, items: Items, lesson: Lesson) -> Tensor:
-    """Eq. 14, per event of a full batch, so that a label counts the same in a small batch."""
+def total_loss(network: Network, items: Items, lesson: Lesson, bfloat16: bool = False) -> Tensor:
+    """Eq. 14, per event of a full batch, so that a label counts the same in a small batch.
+
+    `bfloat16` is for the backbone's matrix products. Weights, skip connections, time buckets and losses stay float32.
+    """
     config = network.config
     items = items._replace(slot=items.slot * (torch.rand(len(items.slot), device=items.slot.device) > RESIDUAL_DROPOUT))
     tokens = network.embed(items.at(lesson.item))
     encoded = network.encode(tokens, lesson.business)
-    states = network.read(encoded, lesson.time).flatten(0, 1)
+    with torch.autocast(encoded.device.type, torch.bfloat16, enabled=bfloat16):
+        states = network.read(encoded, lesson.time).flatten(0, 1)
     predicted = network.predict(states.index_select(0, lesson.position), lesson.asked)
     if config.additions:
         info_nce = item_info_nce(network, items, predicted, lesson)
