@@ -16,7 +16,10 @@ os.environ.update(
     RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
     RAY_USAGE_STATS_ENABLED="0",
     RAY_AUTH_MODE="disabled",
+    # One process fewer to start for each training.
+    RAY_TRAIN_ENABLE_PREEMPTION_WATCHER="0",
 )
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 @contextmanager
@@ -59,7 +62,7 @@ def _start(home, port, cpus, output):
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
         "PYTHONPATH": str(Path(__file__).parents[1]),
         "PYTHONUNBUFFERED": "1",
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "GLOO_SOCKET_IFNAME": LOOPBACK,
         # With statistics off, the head would still report that they are off.
         "RAY_USAGE_STATS_REPORT_URL": "",
         "RAY_enable_metrics_collection": "0",

@@ -20,6 +20,8 @@ def connect(config: RayConfig) -> None:
 
     if ray.is_initialized():
         return
+    # Ray prints news of dead workers on standard output, whatever `log_to_driver` says.
+    ray._private.worker._worker_logs_enabled = False
     try:
         if config.address != "auto":
             # Ray itself keeps trying for minutes.
