@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -6,6 +10,7 @@ from tiffin.config.ranker import RankerConfig
 from tiffin.evaluation.metrics import auc
 from tiffin.features.batch import Features
 from tiffin.features.examples import Examples, Labelled
+from tiffin.ranker_tf.export import load
 from tiffin.ranker_tf.serving import Predictor
 from tiffin.ranker_tf.training import calibrate, new_ranker, train
 from tiffin.ranker_tf.variants import variants_of
@@ -60,6 +65,12 @@ def test_without_embeddings_it_finds_the_history_and_no_more():
 
 def test_a_seed_gives_the_same_ranker(full):
     np.testing.assert_array_equal(scores_of("full")["ctr"], full["ctr"])
+
+
+def test_two_replicas_train_and_export_the_ranker_that_one_device_does(full, tmp_path):
+    command = [sys.executable, "-m", "tests.ranker_tf.mirrored", tmp_path / "model"]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    np.testing.assert_allclose(load(tmp_path / "model", "space")(planted(2).examples)["ctr"], full["ctr"], atol=0.01)
 
 
 @pytest.mark.parametrize(
