@@ -23,11 +23,17 @@ class Candidates:
         items = replace(self.items, index=self.items.index[keep])
         return replace(self, query=self.query[keep], item_id=self.item_id[keep], items=items)
 
-    def ranks(self, score: Floats) -> Ints:
-        """Each candidate's place within its query, from 1. Ties go to the smaller item ID."""
-        ranks = np.empty(len(score), np.int64)
-        ranks[np.lexsort((-score, self.query))] = np.arange(len(score)) - self.query.searchsorted(self.query) + 1
-        return ranks
+    def best(self, score: Floats, k: int) -> tuple[Ints, Ints]:
+        """Each query's `k` best candidates in order, and their ranks from 1. Ties go to the smaller item ID."""
+        sizes = np.bincount(self.query)
+        table = np.full((len(sizes), sizes.max(initial=k)), -np.inf, score.dtype)
+        table[np.arange(table.shape[1]) < sizes[:, None]] = score
+        # Sorting is the slow part, so only those that reach their query's k-th score are sorted.
+        chosen = np.flatnonzero(score >= np.partition(table, -k, axis=1)[:, -k].repeat(sizes))
+        chosen = chosen[np.lexsort((-score[chosen], self.query[chosen]))]
+        query = self.query[chosen]
+        rank = np.arange(len(chosen)) - query.searchsorted(query) + 1
+        return chosen[rank <= k], rank[rank <= k]
 
 
 def gather_candidates(source: Source, askers: Askers, business: str, found: Texts) -> Candidates:

@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tiffin import clock
-from tiffin.arrays import Flags, Ints
+from tiffin.arrays import Flags, Ints, Texts
 from tiffin.errors import TiffinError
 from tiffin.features.mbgr_candidates import gather_candidates
 from tiffin.features.mbgr_score import score_candidates
@@ -19,6 +19,8 @@ from tiffin.workspace import Space
 
 MAX_K = 1000
 QUERIES_AT_ONCE = 1024
+HITS_AT_ONCE = 2_000_000
+"""A search has a fixed cost that grows with the catalogue, so it takes more queries than are scored at once."""
 
 ANSWERS = pa.schema(
     {"query": pa.int64(), "item_id": pa.string(), "rank": pa.int64(), "score": pa.float32(), "fallback": pa.bool_()}
@@ -74,26 +76,31 @@ class Retriever:
         if within_km is not None and not 0 < within_km <= 1000:
             raise TiffinError(f"The distance is {within_km} km; it must be above 0 and at most 1000.")
         user_id, now = queries["user_id"].to_numpy(), clock.to_micros(clock.now())
-        answers = [ANSWERS.empty_table()]
-        for scope, rows in _scopes(queries, within_km, same_area):
+        answers, depth = [ANSWERS.empty_table()], self._depth + k
+        for scope, rows in _scopes(queries, within_km, same_area, max(HITS_AT_ONCE // depth, QUERIES_AT_ONCE)):
+            pieces = [slice(start, start + QUERIES_AT_ONCE) for start in range(0, len(rows), QUERIES_AT_ONCE)]
             business, times = np.full(len(rows), scope.business, object), np.full(len(rows), now)
-            answers.append(self._answer(Askers.look_up(self._source, user_id[rows], business, times), rows, scope, k))
+            askers = [Askers.look_up(self._source, user_id[rows[at]], business[at], times[at]) for at in pieces]
+            vectors = np.concatenate([some.search_vectors() for some in askers])
+            hits = self._index.search(ITEMS, "vector", vectors, depth, scope.filters()).keys["item_id"]
+            answers += [
+                self._answer(some, hits[at], rows[at], scope, k) for some, at in zip(askers, pieces, strict=True)
+            ]
         return pa.concat_tables(answers).sort_by([("query", "ascending"), ("rank", "ascending")])
 
-    def _answer(self, askers: Askers, rows: Ints, scope: Scope, k: int) -> pa.Table:
-        hits = self._index.search(ITEMS, "vector", askers.search_vectors(), self._depth + k, scope.filters())
-        candidates = gather_candidates(self._source, askers, scope.business, hits.keys["item_id"])
+    def _answer(self, askers: Askers, hits: Texts, rows: Ints, scope: Scope, k: int) -> pa.Table:
+        candidates = gather_candidates(self._source, askers, scope.business, hits)
         candidates = candidates.where(scope.holds(candidates.items))
         scored = score_candidates(askers, candidates.query, candidates.items)
         fallback = askers.user.missing[candidates.query]
         score = np.where(fallback, scored.terms[:, TERM_NAMES.index("popular_30d")], scored.score)
-        rank = candidates.ranks(score)
-        columns = rows[candidates.query], candidates.item_id, rank, score, fallback
-        return pa.table([column[rank <= k] for column in columns], schema=ANSWERS)
+        best, rank = candidates.best(score, k)
+        columns = [rows[candidates.query[best]], candidates.item_id[best], rank, score[best], fallback[best]]
+        return pa.table(columns, schema=ANSWERS)
 
 
-def _scopes(queries: pa.Table, within_km: float | None, same_area: bool) -> Iterator[tuple[Scope, Ints]]:
-    """The rows that share a scope, a bounded number at a time."""
+def _scopes(queries: pa.Table, within_km: float | None, same_area: bool, most: int) -> Iterator[tuple[Scope, Ints]]:
+    """The rows that share a scope, `most` at a time."""
     columns = ["business", *(["area_id"] if same_area else []), *(["lat", "lon"] if within_km else [])]
     for name in columns:
         if queries[name].null_count:
@@ -103,5 +110,5 @@ def _scopes(queries: pa.Table, within_km: float | None, same_area: bool) -> Iter
         first = queries.select(columns).slice(rows[0], 1).to_pylist()[0]
         centre = tuple(position_of(first["lat"], first["lon"]).tolist()) if within_km else None
         scope = Scope(first["business"], first.get("area_id"), centre, within_km or 0.0)
-        for start in range(0, len(rows), QUERIES_AT_ONCE):
-            yield scope, rows[start : start + QUERIES_AT_ONCE]
+        for start in range(0, len(rows), most):
+            yield scope, rows[start : start + most]

@@ -1,6 +1,6 @@
 """Nearest neighbours among a view's current rows."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from tiffin.arrays import Flags, Floats, Texts
 from tiffin.errors import TiffinError
 from tiffin.stores.columns import to_matrix, whole
-from tiffin.stores.history import History, histories
+from tiffin.stores.history import History, Part, histories
 from tiffin.stores.milvus import Filters, Milvus, expression, filter_columns, metric, unescape
 from tiffin.workspace import Space, Workspace
 
@@ -22,6 +22,8 @@ MAX_K = 16_384
 # Lite spends 75 microseconds on each hit. From this many queries on, one matrix product over the same rows is quicker.
 _BATCH_FROM = 32
 _QUERIES_PER_CALL = 512
+_ROWS_AT_ONCE = 16_384
+_SCORES_AT_ONCE = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -92,14 +94,12 @@ def _scan(history: History, column: str, queries: Floats, filters: Filters, hits
     best = np.full(hits.scores.shape, -1)
     pieces, seen = [history.schema.empty_table().select(history.keys)], 0
     with history.reading() as parts:
-        columns = [*filter_columns(history), column]
-        for piece in (piece for rows in history.changes(parts) for piece in rows.present().stream(columns)):
-            for name, values in filters.items():
-                piece = piece.filter(_matches(whole(piece[name]), values))
+        for piece in _matching(history, parts, column, filters):
             vectors = to_matrix(piece[column].cast(history.schema.field(column).type))
             vectors = _unit(vectors) if cosine else vectors
-            for start in range(0, len(queries), _QUERIES_PER_CALL):
-                some = slice(start, start + _QUERIES_PER_CALL)
+            step = max(_SCORES_AT_ONCE // (k + len(piece)), 1)
+            for start in range(0, len(queries), step):
+                some = slice(start, start + step)
                 scores = np.hstack([hits.scores[some], queries[some] @ vectors.T])
                 top = np.argpartition(scores, -k, axis=1)[:, -k:]
                 earlier = np.take_along_axis(best[some], np.minimum(top, k - 1), axis=1)
@@ -112,6 +112,21 @@ def _scan(history: History, column: str, queries: Floats, filters: Filters, hits
     entities, best = pa.concat_tables(pieces), np.take_along_axis(best, order, axis=1)
     for name, keys in hits.keys.items():
         keys[:] = np.append(entities[name].to_numpy(), np.full(1, None))[best]
+
+
+def _matching(history: History, parts: list[Part], column: str, filters: Filters) -> Iterator[pa.Table]:
+    """The current rows that pass the filters. Short pieces are joined, as each costs every query a merge."""
+    held: list[pa.Table] = []
+    for rows in history.changes(parts):
+        for piece in rows.present().stream([*filter_columns(history), column]):
+            for name, values in filters.items():
+                piece = piece.filter(_matches(whole(piece[name]), values))
+            held.append(piece.select([*history.keys, column]))
+            if sum(map(len, held)) >= _ROWS_AT_ONCE:
+                yield pa.concat_tables(held)
+                held = []
+    if held:
+        yield pa.concat_tables(held)
 
 
 def _matches(column: pa.Array, values: list[Any] | slice) -> Flags:
