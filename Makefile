@@ -22,7 +22,8 @@ demo-live: $(INSTALLED)
 
 # The tests' models are tiny, so two processes of one thread each are faster than one of two.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	PATH="$(CURDIR)/build/seaweedfs/bin:$$PATH" OMP_NUM_THREADS=1 TF_NUM_INTRAOP_THREADS=1 \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # mypy and import-linter need the folders arranged as they are installed.
 lint: $(INSTALLED)

@@ -18,6 +18,7 @@ def write_marketplace(folder: Path, events: int, seed: int = 0) -> None:
     kinds = [(business, category) for business in BUSINESS_SHARES for category in CATEGORIES[business]]
     (folder / "events").mkdir(parents=True)
     with duckdb.connect(config={"memory_limit": "1GB", "temp_directory": str(folder / "spill")}) as db:
+        db.execute("set enable_progress_bar = false")
         db.execute(f"create macro chance(n, what) as hash(n, what || ' {seed}') % 1000003 / 1000003")
         db.execute("create macro pick(list, n, what) as list[1 + floor(chance(n, what) * len(list))::int]")
         db.execute(

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from tiffin.features.cce import AREAS, STORES
-from tiffin.features.job import Job, Tables
+from tiffin.features.job import Job
 from tiffin.files import write_text
 from tiffin.producers.cce.people import area_view, clickers, user_view
 from tiffin.producers.cce.prompts import PREFIX, Prompts
@@ -15,6 +15,7 @@ from tiffin.producers.cce.taste import Choices, Owner, Taste
 from tiffin.producers.cce.tuning import fine_tune
 from tiffin.producers.text.language import ADAPTER
 from tiffin.producers.text.projection import Projection
+from tiffin.spread import Tables
 from tiffin.stores import to_matrix
 
 __all__ = ["encode_items", "fit", "snapshot"]

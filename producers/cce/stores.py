@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from tiffin.arrays import Floats, Ints
 from tiffin.features.cce import STORES
-from tiffin.features.job import Job, Tables
+from tiffin.features.job import Job
 from tiffin.producers.cce.prompts import PREFIX, Prompts, outline
 from tiffin.producers.text.language import LanguageModel
 from tiffin.producers.text.projection import Projection
 from tiffin.producers.text.resident import per_cutoff
+from tiffin.spread import Tables
 from tiffin.stores import searchable, to_matrix, view_table
 
 OUTLINED = -(2**62)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from tiffin.features.dce_contexts import CONTEXTS, ITEMS
-from tiffin.features.job import Job, Tables
+from tiffin.features.job import Job
 from tiffin.files import write_text
 from tiffin.producers.dce.categories import Categories
 from tiffin.producers.dce.entries import PREFIX, Entry, context_view, hidden_states, key_vectors, language_model
@@ -14,6 +14,7 @@ from tiffin.producers.dce.knowledge import Knowledge
 from tiffin.producers.dce.online import CALIBRATION, encode_contexts
 from tiffin.producers.dce.threshold import calibrate
 from tiffin.producers.text.projection import Projection
+from tiffin.spread import Tables
 
 __all__ = ["encode_contexts", "encode_items", "fit", "snapshot"]
 

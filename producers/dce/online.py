@@ -12,12 +12,13 @@ import numpy as np
 from tiffin import clock
 from tiffin.arrays import Floats
 from tiffin.features.dce_contexts import CONTEXTS, Context, exact_context
-from tiffin.features.job import Job, Tables
+from tiffin.features.job import Job
 from tiffin.producers.dce.categories import Categories
 from tiffin.producers.dce.entries import Entry, context_view, key_vectors, language_model, situation
 from tiffin.producers.dce.knowledge import Knowledge, Snippet
 from tiffin.producers.dce.threshold import same_qualifiers, similarity
 from tiffin.producers.text.resident import per_cutoff
+from tiffin.spread import Tables
 from tiffin.stores import Source
 
 CALIBRATION = "threshold.json"

@@ -97,6 +97,10 @@ def with_lora(model: Any, rank: int) -> Any:
     return get_peft_model(model, settings)
 
 
+def unload() -> None:
+    _backbone.cache_clear()
+
+
 @lru_cache(maxsize=2)
 def _backbone(model: LanguageModel) -> Any:
     """Two stay loaded: CCE's tuned model and DCE's."""

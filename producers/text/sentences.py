@@ -50,6 +50,10 @@ def _spell_unknown(texts: list[str], tokenizer: Any) -> list[str]:
     return [text.translate(names).strip() or "-" for text in texts]
 
 
+def unload() -> None:
+    _load.cache_clear()
+
+
 @lru_cache(maxsize=1)
 def _load(checkpoint: Checkpoint, dtype: torch.dtype) -> Any:
     from sentence_transformers import SentenceTransformer

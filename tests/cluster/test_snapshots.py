@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 import pytest
 
+from tests.views import assert_same_views, joined
 from tiffin.config.cluster import RayConfig
 from tiffin.config.memory import MemoryConfig
 from tiffin.data import open_log
@@ -16,10 +16,6 @@ from tiffin.pipeline.snapshots import producer
 from tiffin.producers.text.language import LanguageModel
 from tiffin.spread import spread
 from tiffin.stores import read_view
-from tiffin.stores.columns import key_names, whole
-
-ROUNDING = 1 / 256
-"""MBGR's vectors are stored in such steps, and a last bit can tip a value into the next."""
 
 
 def job_of(workspace, family):
@@ -38,30 +34,11 @@ def on_cluster(job, address, folder):
     return replace(job, past=past, ray=RayConfig(address=address))
 
 
-def assert_same_views(pieces, expected_pieces):
-    views, expected = (
-        {view: pa.concat_tables(table for name, table in given if name == view) for view, _ in given}
-        for given in (pieces, expected_pieces)
-    )
-    assert views.keys() == expected.keys()
-    for view, table in views.items():
-        assert table.schema.equals(expected[view].schema, check_metadata=True)
-        assert table.select(key_names(table.schema)) == expected[view].select(key_names(table.schema))
-        for name in table.column_names:
-            values = [whole(each[name]) for each in (table, expected[view])]
-            values = [each.flatten() if pa.types.is_nested(each.type) else each for each in values]
-            if values[0].type == pa.float32():
-                np.testing.assert_allclose(*values, rtol=1e-5, atol=ROUNDING if "mbgr" in view else 1e-6)
-                assert np.isclose(*values, rtol=1e-5, atol=1e-6).mean() > 0.999
-            else:
-                assert values[0] == values[1], (view, name)
-
-
 @pytest.mark.parametrize("family", ["counts", "cce"])
 def test_a_clusters_snapshot_equals_the_local_one(released, ray_address, tmp_path, family):
     job = job_of(released, family)
     snapshot = producer(family).snapshot
-    assert_same_views(list(snapshot(on_cluster(job, ray_address, tmp_path))), list(snapshot(job)))
+    assert_same_views(joined(snapshot(on_cluster(job, ray_address, tmp_path))), joined(snapshot(job)))
 
 
 def test_a_worker_killed_mid_run_changes_no_row(released, ray_address, tmp_path):
@@ -76,7 +53,7 @@ def test_a_worker_killed_mid_run_changes_no_row(released, ray_address, tmp_path)
     killed = [worker for worker in workers() if worker["State"] == "ALIVE"]
     for worker in killed:
         os.kill(worker["Pid"], signal.SIGKILL)
-    assert_same_views([*pieces, *running], list(snapshot(job)))
+    assert_same_views(joined([*pieces, *running]), joined(snapshot(job)))
     assert any(worker["NumRestarts"] for worker in workers())
 
 

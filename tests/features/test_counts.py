@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.views import joined
 from tiffin.data import Contexts, ingest
 from tiffin.data.sql import connect
 from tiffin.features import counting
@@ -49,8 +50,7 @@ def views_at(workspace, cutoff):
     log, folder = ingest(workspace), workspace.root / "counts"
     counting.fit(Job(log.before(START + timedelta(days=10)), workspace.config, folder, workspace.cache, 0))
     job = Job(log.before(cutoff), workspace.config, folder, workspace.cache, 0)
-    pieces = list(counting.snapshot(job))
-    return job, {view: pa.concat_tables(table for name, table in pieces if name == view) for view, _ in pieces}
+    return job, joined(counting.snapshot(job))
 
 
 def features_of(workspace, views, rows):

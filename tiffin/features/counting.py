@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from tiffin.clock import DAY
 from tiffin.config.ranker import CountsConfig
-from tiffin.data import Excerpt, Past
+from tiffin.data import Excerpt, Past, quantile_sql
 from tiffin.features.counting_tables import (
     Frozen,
     attribute_columns,
@@ -102,8 +102,8 @@ def _items(past: Past, totals: str) -> pa.Table:
 
 def _bands(past: Past, table: str) -> dict[str, list[float] | None]:
     def edges(column: str) -> list[float]:
-        [(found,)] = past.db.sql(f"select quantile_disc({column}, [0.2, 0.4, 0.6, 0.8]) from {table}").fetchall()
-        return sorted(set(found or []))
+        fifths = (past.db.sql(quantile_sql(table, column, fifth / 5)).fetchall() for fifth in range(1, 5))
+        return sorted({edge for found in fifths for _, edge in found})
 
     return {
         name: edges(column) if number else None for name, (column, number) in attribute_columns(past, table).items()

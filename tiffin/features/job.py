@@ -12,8 +12,6 @@ from tiffin.config.cluster import RayConfig
 from tiffin.data import Past
 from tiffin.spread import Tables
 
-__all__ = ["Job", "Producer", "Tables"]
-
 
 @dataclass(frozen=True)
 class Job:

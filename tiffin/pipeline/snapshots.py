@@ -8,10 +8,11 @@ from typing import cast
 
 from tiffin import clock
 from tiffin.data import Log
-from tiffin.features.job import Job, Producer, Tables
+from tiffin.features.job import Job, Producer
 from tiffin.progress import stage
+from tiffin.spread import Tables
 from tiffin.stores import publish, publish_live, read_view
-from tiffin.workspace import Family, Snapshot, Space, Workspace
+from tiffin.workspace import EMBEDDING_FAMILIES, Family, Snapshot, Space, Workspace
 
 PRODUCERS: dict[Family, str] = {
     "counts": "tiffin.features.counting",
@@ -82,3 +83,7 @@ def _tables(
         job = Job(past, space.config, folder, workspace.cache, space.seed, previous, language, workspace.config.ray)
         yield from producer(family).snapshot(job)
         seconds[family] = time.perf_counter() - started
+    if language and set(space.families) & set(EMBEDDING_FAMILIES):
+        from tiffin.producers.text import unload_models
+
+        unload_models()

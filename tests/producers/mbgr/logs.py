@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from tests.views import joined
 from tiffin.data import Contexts, ingest
 from tiffin.features.batch import Batch
 from tiffin.features.job import Job
@@ -58,8 +59,7 @@ def job_on(workspace, folder=None, until=None):
 
 
 def views_of(job):
-    pieces = list(mbgr.snapshot(job))
-    return {view: pa.concat_tables(table for name, table in pieces if name == view) for view, _ in pieces}
+    return joined(mbgr.snapshot(job))
 
 
 def features_of(job, views, **columns):

@@ -5,7 +5,8 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from tests.producers.mbgr.logs import START, features_of, rows_by, views_of
+from tests.producers.mbgr.logs import SMALL, START, features_of, job_on, rows_by, views_of
+from tests.views import assert_same_views
 from tiffin.data import open_log
 from tiffin.features.mbgr_score import score_candidates
 from tiffin.features.mbgr_terms import ITEMS, TERM_NAMES, USER_BUSINESSES, USERS, Askers, position_of, soft_log
@@ -110,3 +111,18 @@ def test_a_snapshot_of_no_clicks_has_the_same_columns(town):
     views = views_of(replace(town.job, past=past))
     assert len(views[USERS]) == 0
     assert {view: table.schema for view, table in views.items()} == {view: t.schema for view, t in town.views.items()}
+
+
+def test_views_made_shard_by_shard_are_the_same(town, make_workspace, models):
+    workspace = make_workspace(town.events, town.items, models=models, mbgr=SMALL, memory={"shard_events": 300})
+    job = job_on(workspace, town.job.folder)
+    assert len(job.past.shards()) > 5
+    assert_same_views(views_of(job), town.views)
+
+
+def test_a_fit_on_a_sample_of_users_still_serves_everyone(town, make_job):
+    job = make_job(town.events, town.items, fit_clicks=len(town.events) // 2)
+    diagnostics, views = mbgr.fit(job), views_of(job)
+    assert diagnostics["settings"]["clicks"] < 0.7 * len(town.events)
+    assert views[USERS]["user_id"] == town.views[USERS]["user_id"]
+    assert views[ITEMS]["trend"] == town.views[ITEMS]["trend"]
