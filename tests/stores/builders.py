@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from tiffin.clock import to_micros
+from tiffin.clock import now, to_micros
 from tiffin.stores import Ragged, copy_feature_repo, publish, view_table
 from tiffin.workspace import Snapshot, Space, Workspace
 
@@ -72,7 +72,7 @@ class Shop:
         return iter((self.workspace, self.space))
 
     def with_space(self, name):
-        space = self.space.model_copy(update={"name": name, "path": self.workspace.space_path(name)})
+        space = self.space.model_copy(update={"name": name, "path": self.workspace.space_path(name), "created": now()})
         space.save()
         return Shop(self.workspace, space)
 

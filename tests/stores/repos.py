@@ -1,5 +1,7 @@
 """A team's own Feast repository, on Feast's engines or on Tiffin's."""
 
+import subprocess
+import sys
 from datetime import timedelta
 
 import pyarrow.parquet as pq
@@ -37,3 +39,16 @@ def add_view(store, name, path, table, keys, features, ttl=timedelta(0), **sourc
     )
     store.apply([*entities, view])
     return view
+
+
+def feast(shop, *commands):
+    """Feast's own command line, in one process that has not imported PyTorch."""
+    script = f"""
+import sys, tiffin.stores
+from feast.cli.cli import cli
+for command in {commands}:
+    sys.modules.pop("definitions", None)
+    cli(command.split(), standalone_mode=False)
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=shop.workspace.feature_repo, check=True, capture_output=True)

@@ -1,6 +1,4 @@
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -10,25 +8,12 @@ from feast import FeatureStore
 from feast.types import Int64
 
 from tests.stores.builders import Shop, day, scores, stock_values, values
-from tests.stores.repos import STOCK, add_view, feature_store
+from tests.stores.repos import STOCK, add_view, feast, feature_store
 from tiffin.clock import now
 from tiffin.stores import HotUpdates, OfflineSource, OnlineSource, activate
 from tiffin.stores.feast_definitions import definitions
 from tiffin.stores.history import History
 from tiffin.workspace import Workspace
-
-
-def feast(shop, *commands):
-    """Feast's own command line, in one process that has not imported PyTorch."""
-    script = f"""
-import sys, tiffin.stores
-from feast.cli.cli import cli
-for command in {commands}:
-    sys.modules.pop("definitions", None)
-    cli(command.split(), standalone_mode=False)
-assert "torch" not in sys.modules
-"""
-    subprocess.run([sys.executable, "-c", script], cwd=shop.workspace.feature_repo, check=True, capture_output=True)
 
 
 def test_feasts_commands_work_before_anything_is_published_and_after_a_move(shop, tmp_path):

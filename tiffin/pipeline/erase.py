@@ -7,6 +7,7 @@ from tiffin.data import forget_erased
 from tiffin.errors import TiffinError
 from tiffin.files import write_text
 from tiffin.stores.erasure import purge
+from tiffin.stores.uploads import delete_unrecorded_spaces
 from tiffin.workspace import Workspace, user_digest
 
 
@@ -28,9 +29,8 @@ def erase(workspace: Workspace, user_id: str) -> Erasure:
         write_text(workspace.erasures / user_digest(user_id), "")
         forget_erased(workspace)
         spaces = workspace.spaces()
-        unfinished = set(workspace.state.glob("spaces/*/")) - {space.folder for space in spaces}
-        copies = *workspace.state.glob("releases/*/predictions"), *workspace.cache.glob("spill-*")
-        for folder in (*unfinished, *copies):
-            shutil.rmtree(folder)
+        for copies in (*workspace.state.glob("releases/*/predictions"), *workspace.cache.glob("spill-*")):
+            shutil.rmtree(copies)
+        delete_unrecorded_spaces(workspace)
         rows = purge(workspace)
     return Erasure(rows, len(spaces), len(workspace.erased()))

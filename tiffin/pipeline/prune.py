@@ -4,6 +4,8 @@ import shutil
 from dataclasses import dataclass
 
 from tiffin.stores import drop
+from tiffin.stores.history import histories
+from tiffin.stores.uploads import delete_unrecorded_spaces
 from tiffin.workspace import Workspace
 
 
@@ -36,7 +38,11 @@ def prune(workspace: Workspace, keep: int = 1, dry_run: bool = False) -> Pruned:
 
 
 def _delete_leftovers(workspace: Workspace) -> None:
-    """Folders with no record: those just pruned, and those of commands that were killed and never run again."""
-    recorded = {record.folder for record in (*workspace.releases(), *workspace.spaces())}
-    for folder in {*workspace.state.glob("releases/*/"), *workspace.state.glob("spaces/*/")} - recorded:
+    """What has no record: what was just pruned, and the work of commands that were killed and never run again."""
+    for folder in set(workspace.state.glob("releases/*/")) - {release.folder for release in workspace.releases()}:
         shutil.rmtree(folder)
+    delete_unrecorded_spaces(workspace)
+    for space in workspace.spaces():
+        shutil.rmtree(space.folder / "staging", ignore_errors=True)
+        for history in histories(space):
+            history.tidy()

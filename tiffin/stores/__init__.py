@@ -5,6 +5,7 @@ from importlib import import_module
 from types import ModuleType
 
 from tiffin.stores.activation import activate, activate_feast, drop
+from tiffin.stores.bucket import require_bucket
 from tiffin.stores.columns import ragged, searchable, to_matrix, vectors, view_table
 from tiffin.stores.found import Found, Ragged, Source, Unreachable
 from tiffin.stores.history import read_view, views
@@ -35,6 +36,7 @@ __all__ = [
     "publish_live",
     "ragged",
     "read_view",
+    "require_bucket",
     "searchable",
     "to_matrix",
     "vectors",

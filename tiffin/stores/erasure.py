@@ -6,7 +6,9 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
+from tiffin.config.stores import BucketConfig
 from tiffin.stores import feast_online
+from tiffin.stores.bucket import Link
 from tiffin.stores.checks import spared
 from tiffin.stores.feast_engine import BulkStore
 from tiffin.stores.history import History, histories
@@ -67,4 +69,5 @@ def _purge_parts(history: History, entities: pa.Table) -> None:
         rows = history.rows([part], history.near(entities)).among(entities)
         if len(rows.index):
             pieces = rows.files.stream(np.delete(np.arange(len(rows.files)), rows.index[ROW]), history.stored.names)
-            history.write(part, pieces)
+            link = Link.at(history.folder / part.name)
+            history.write(part, pieces, link.bucket if link else BucketConfig())

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import mkdtemp
 
 import pyarrow as pa
 from feast import FeatureView, FileSource, RepoConfig
@@ -13,9 +14,12 @@ from feast.data_source import DataSource
 from feast.feature_view import DUMMY_ENTITY_ID
 from feast.types import Int32, Int64, String
 
+from tiffin.stores.bucket import Link
 from tiffin.stores.locks import locked
 from tiffin.stores.parquet import ParquetRows
 from tiffin.stores.parquet_file import parquet_file
+
+_DOWNLOAD_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class ViewFiles:
         return self.keys[max(self.keys)]
 
 
-def anchored(source: DataSource, config: RepoConfig) -> DataSource:
+def _anchored(source: DataSource, config: RepoConfig) -> DataSource:
     """`source`, with a relative path taken from the repository. Feast's DuckDB store takes the working directory."""
     if not isinstance(source, FileSource) or "://" in source.path:
         return source
@@ -44,10 +48,25 @@ def anchored(source: DataSource, config: RepoConfig) -> DataSource:
     return source
 
 
+def downloaded(source: DataSource, config: RepoConfig, scratch: Path) -> DataSource:
+    """`source` for Feast's own code, which cannot follow links. If it has any, its files are copied into `scratch`."""
+    source = _anchored(source, config)
+    if type(source) is not FileSource or not (folder := Path(source.path)).is_dir():
+        return source
+    with locked(folder, shared=True):
+        paths = list(folder.glob("*.parquet"))
+        if any(Link.at(path) for path in paths if path.is_file()):
+            source.file_options.uri = mkdtemp(dir=scratch)
+            for path in paths:
+                with parquet_file(path).raw() as file:
+                    file.download(str(Path(source.path) / path.name), _DOWNLOAD_BYTES)
+    return source
+
+
 @contextmanager
 def view_files(view: FeatureView, config: RepoConfig) -> Iterator[ViewFiles | None]:
     """None unless `view` has text or integer keys, and local Parquet files that agree on its columns."""
-    source = anchored(view.batch_source, config)
+    source = _anchored(view.batch_source, config)
     keys = [column.name for column in view.entity_columns]
     local = type(source) is FileSource and Path(source.path).exists()
     keyed = (

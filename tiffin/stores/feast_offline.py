@@ -1,9 +1,13 @@
 """Feast's DuckDB offline store, with a point-in-time join that keeps every row and its order."""
 
 import copy
+import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import ibis
@@ -11,6 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from feast import FeatureView, OnDemandFeatureView, RepoConfig
+from feast.data_source import DataSource
 from feast.infra.offline_stores.duckdb import DuckDBOfflineStore, DuckDBOfflineStoreConfig, _write_data_source
 from feast.infra.offline_stores.ibis import IbisRetrievalJob
 from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
@@ -19,7 +24,7 @@ from feast.infra.offline_stores.offline_utils import infer_event_timestamp_from_
 from tiffin.arrays import Ints, Times
 from tiffin.clock import SECOND
 from tiffin.stores.asof import as_of, micros
-from tiffin.stores.feast_files import ViewFiles, anchored, view_files
+from tiffin.stores.feast_files import ViewFiles, downloaded, view_files
 from tiffin.stores.parquet import ROW
 from tiffin.stores.spans import Among
 
@@ -50,23 +55,36 @@ class AsOfOfflineStore(DuckDBOfflineStore):
             if plain and all(view.mode != "substrait" for view in on_demand):
                 table, metadata = _join(entity_df, covered, feature_refs, full_feature_names)
                 return _JoinedJob(table, on_demand, full_feature_names, metadata, config)
-        feature_views = [copy.copy(view) for view in feature_views]
-        for view in feature_views:
-            view.batch_source = anchored(view.batch_source, config)
-        return DuckDBOfflineStore.get_historical_features(
-            config, feature_views, feature_refs, entity_df, registry, project, full_feature_names, **options
-        )
+
+        def join(*sources: DataSource) -> RetrievalJob:
+            views = [copy.copy(view) for view in feature_views]
+            for view, source in zip(views, sources, strict=True):
+                view.batch_source = source
+            return DuckDBOfflineStore.get_historical_features(
+                config, views, feature_refs, entity_df, registry, project, full_feature_names, **options
+            )
+
+        return _by_feast(join, config, *(view.batch_source for view in feature_views))
 
     @staticmethod
     def pull_latest_from_table_or_query(
         config: RepoConfig, data_source: Any, *args: Any, **kwargs: Any
     ) -> RetrievalJob:
-        source = anchored(data_source, config)
-        return DuckDBOfflineStore.pull_latest_from_table_or_query(config, source, *args, **kwargs)
+        pull = DuckDBOfflineStore.pull_latest_from_table_or_query
+        return _by_feast(lambda source: pull(config, source, *args, **kwargs), config, data_source)
 
     @staticmethod
     def pull_all_from_table_or_query(config: RepoConfig, data_source: Any, *args: Any, **kwargs: Any) -> RetrievalJob:
-        return DuckDBOfflineStore.pull_all_from_table_or_query(config, anchored(data_source, config), *args, **kwargs)
+        pull = DuckDBOfflineStore.pull_all_from_table_or_query
+        return _by_feast(lambda source: pull(config, source, *args, **kwargs), config, data_source)
+
+
+def _by_feast(query: Callable[..., RetrievalJob], config: RepoConfig, *sources: DataSource) -> RetrievalJob:
+    """Feast's job reads its sources when it is asked for rows, so copies of them last as long as it does."""
+    scratch = TemporaryDirectory(prefix="tiffin-")
+    job = query(*(downloaded(source, config, Path(scratch.name)) for source in sources))
+    weakref.finalize(job, scratch.cleanup)
+    return job
 
 
 class _JoinedJob(IbisRetrievalJob):

@@ -7,7 +7,7 @@ is a row whose features are null. A snapshot holds its differences from the one 
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import astuple, dataclass
 from datetime import datetime
 from enum import IntEnum
@@ -17,15 +17,18 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tiffin import clock
+from tiffin.config.stores import BucketConfig
 from tiffin.files import staged
 from tiffin.stores.asof import micros, newest, positions_in
 from tiffin.stores.columns import TIMESTAMP, feature_fields, key_names, sort_key
 from tiffin.stores.locks import locked
 from tiffin.stores.parquet import ROW, ParquetRows
+from tiffin.stores.parquet_file import stored_bytes
+from tiffin.stores.part_format import write_part
 from tiffin.stores.spans import Among, Keys, Span
+from tiffin.stores.uploads import delete_unlinked, upload
 from tiffin.workspace import Space
 
 CREATED = "created_timestamp"
@@ -44,8 +47,6 @@ BOOKKEEPING = {
     EXPIRES: pa.int64(),
     DIGEST: pa.int64(),
 }
-# Small, so that fetching a few entities' rows reads little else.
-_GROUP_ROWS, _GROUP_BYTES = 4096, 4 << 20
 
 
 class Kind(IntEnum):
@@ -163,6 +164,12 @@ class History:
             for draft in self.folder.glob(".*.draft"):
                 draft.unlink()
             yield
+            delete_unlinked(self.folder)
+
+    def tidy(self) -> None:
+        """Clear away what a killed writer left, and add nothing."""
+        with self.adding():
+            pass
 
     @contextmanager
     def reading(self) -> Iterator[list[Part]]:
@@ -182,6 +189,10 @@ class History:
     def next_created(self) -> int:
         """Later than every part so far, even if the clock was set back."""
         return max([now(), *(part.created + 1 for part in self.parts())])
+
+    def size(self, part: Part) -> int:
+        """In bytes, wherever they lie."""
+        return stored_bytes(self.folder / part.name)
 
     def files(self, parts: Iterable[Part]) -> ParquetRows:
         return ParquetRows([self.folder / part.name for part in parts], self.stored)
@@ -228,28 +239,13 @@ class History:
         """Rows that are not removals, in the view's own schema."""
         return rows.select(self.schema.names).cast(self.schema)
 
-    def write(self, part: Part, pieces: Iterable[pa.Table], folder: Path | None = None) -> None:
-        """Into the history, or into a `folder` from which the caller moves it there."""
-        with staged((folder or self.folder) / part.name) as draft, self._writer(draft) as writer:
-            for piece in pieces:
-                if len(piece):
-                    writer.write_table(piece, min(_GROUP_ROWS, 1 + _GROUP_BYTES * len(piece) // piece.nbytes))
-
-    def _writer(self, path: Path) -> pq.ParquetWriter:
-        # Floats neither repeat nor compress.
-        floats = {field.name for field in self.schema if pa.types.is_fixed_size_list(field.type)}
-        # Nor do keys and digests repeat.
-        distinct = {*floats, self.sort_key, DIGEST}
-        paths = {
-            name: name + ".list.element" * pa.types.is_list(self.stored.field(name).type) for name in self.stored.names
-        }
-        return pq.ParquetWriter(
-            path,
-            self.stored,
-            use_dictionary=[paths[name] for name in paths if name not in distinct],
-            compression={paths[name]: "none" if name in floats else "snappy" for name in paths},
-            write_statistics=[*self.keys, TIMESTAMP],
-        )
+    def write(self, part: Part, pieces: Iterable[pa.Table], bucket: BucketConfig, folder: Path | None = None) -> None:
+        """While `adding`: into the history, or into a `folder` from which the caller moves it there."""
+        with (
+            staged((folder or self.folder) / part.name) as draft,
+            upload(self.folder, self.name, bucket, draft) if bucket.uri else nullcontext(draft) as target,
+        ):
+            write_part(target, self.schema, self.stored, pieces)
 
 
 def now() -> int:

@@ -7,6 +7,7 @@ from functools import partial
 import pyarrow as pa
 
 from tiffin.arrays import Times
+from tiffin.config.stores import BucketConfig
 from tiffin.errors import TiffinError
 from tiffin.stores.asof import micros, newest, positions_in
 from tiffin.stores.checks import check_distinct, checked, without_users
@@ -88,10 +89,10 @@ class HotUpdates(AbstractContextManager["HotUpdates"]):
             if len(rows):
                 created = history.next_created()
                 stamped = history.fill(rows, **{TIMESTAMP: stamp, CREATED: created})
-                history.write(Part("hot", created, stamp, stamp), [stamped])
+                history.write(Part("hot", created, stamp, stamp), [stamped], self._workspace.config.publish)
         # Even with nothing new: this may be the repeat of a call that was killed here.
         self._load(history)
-        _compact(history)
+        _compact(history, self._workspace.config.publish)
         if len(rows):
             wait_until(min(stamp, now() + LEAD))
 
@@ -126,16 +127,17 @@ def _lapsed(history: History, parts: list[Part], entities: pa.Table) -> pa.Table
     return history.fill(features, **marks)
 
 
-def _compact(history: History) -> None:
+def _compact(history: History, bucket: BucketConfig) -> None:
     """Merge small hot parts. Until the old ones are deleted their rows are there twice, which changes no answer."""
     with history.adding():
-        sizes = {part: (history.folder / part.name).stat().st_size for part in history.parts() if part.hot}
-        small = [part for part, size in sizes.items() if size < _LARGE_PART_BYTES]
+        small = [part for part in history.parts() if part.hot and history.size(part) < _LARGE_PART_BYTES]
         if len(small) < _COMPACT_FROM:
             return
         merged = Part("hot", small[-1].created, min(part.first for part in small), max(part.last for part in small))
-        rows = newest(history.rows(small).table(), [*history.keys, *ORDER], ORDER).combine_chunks()
-        history.write(merged, [rows])
+        # It is there already if readers kept the old ones from being deleted, and may itself be being read.
+        if merged not in history.parts():
+            rows = newest(history.rows(small).table(), [*history.keys, *ORDER], ORDER).combine_chunks()
+            history.write(merged, [rows], bucket)
         with suppress(BlockingIOError), history.replacing(wait=False):
             for part in set(small) - {merged}:
                 (history.folder / part.name).unlink()

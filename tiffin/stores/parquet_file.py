@@ -1,7 +1,7 @@
-"""One Parquet file, and what its footer says."""
+"""One Parquet file, on disk or behind a link, and what its footer says."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,13 +9,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tiffin.stores.bucket import Link
 from tiffin.stores.spans import Extent
 
 
 class ParquetFile:
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._footer = pq.read_metadata(path)
+        self._path, self._link = path, Link.at(path)
+        with self.raw() as file:
+            self._footer = pq.read_metadata(file)
         self.schema = self._footer.schema.to_arrow_schema()
         groups = map(self._footer.row_group, range(self._footer.num_row_groups))
         self.group_rows = np.array([group.num_rows for group in groups], np.int64)
@@ -34,11 +36,18 @@ class ParquetFile:
             self._extents[column] = found
         return self._extents[column]
 
+    def raw(self) -> AbstractContextManager[pa.NativeFile]:
+        return self._link.reading() if self._link else pa.OSFile(str(self._path))
+
     @contextmanager
     def opened(self) -> Iterator[pq.ParquetFile]:
-        # Buffered, because other programs write a million vectors as one row group.
-        with pq.ParquetFile(self._path, metadata=self._footer, buffer_size=1 << 20, pre_buffer=False) as file:
-            yield file
+        # Buffered, because other programs write a million vectors as one row group. From a bucket, in few requests.
+        with self.raw() as file:
+            yield pq.ParquetFile(file, metadata=self._footer, buffer_size=1 << 20, pre_buffer=bool(self._link))
+
+
+def stored_bytes(path: Path) -> int:
+    return link.size if (link := Link.at(path)) else path.stat().st_size
 
 
 def parquet_file(path: Path) -> ParquetFile:

@@ -12,8 +12,10 @@ from typing import TypeAlias
 import pyarrow as pa
 
 from tiffin.clock import from_micros, to_micros
+from tiffin.config.stores import BucketConfig
 from tiffin.errors import TiffinError
 from tiffin.stores.asof import positions_in
+from tiffin.stores.bucket import require_bucket
 from tiffin.stores.checks import check_distinct, checked, view_schema, without_users
 from tiffin.stores.columns import TIMESTAMP
 from tiffin.stores.history import CREATED, LEAD, REMOVED, History, Kind, Part, now, wait_until
@@ -39,8 +41,8 @@ def publish(
     stamp = to_micros(servable_at)
     with _staging(space) as folder:
         spools = _stage(workspace, space, tables, folder, stamp)
-        _check(workspace, spools)
-        return _commit(spools, folder, to_micros(data_until), stamp, not_before=0)
+        _admit(workspace, spools)
+        return _commit(spools, workspace.config.publish, folder, to_micros(data_until), stamp, not_before=0)
 
 
 def publish_live(
@@ -50,16 +52,16 @@ def publish_live(
 
     The parts hold that time, so it is chosen once the last table has come, from how long they should take to write.
     """
-    until = to_micros(data_until)
+    until, bucket = to_micros(data_until), workspace.config.publish
     with _staging(space) as folder:
         spools = _stage(workspace, space, tables, folder, max(now(), until))
         started = now()
-        _check(workspace, spools)
+        _admit(workspace, spools)
         # Writing goes through the keys again, and does about twice as much with them.
-        needed = 2 * (now() - started) + sum(_writing_time(spool, folder) for spool in spools)
+        needed = 2 * (now() - started) + sum(_writing_time(spool, bucket, folder) for spool in spools)
         due = now() + int(_MARGIN * needed) + _WRITING_PER_VIEW * len(spools)
         stamp = max(due + LEAD, until)
-        return _commit(spools, folder, until, stamp, due), from_micros(stamp)
+        return _commit(spools, bucket, folder, until, stamp, due), from_micros(stamp)
 
 
 @contextmanager
@@ -74,6 +76,7 @@ def _staging(space: Space) -> Iterator[Path]:
 
 
 def _stage(workspace: Workspace, space: Space, tables: Pieces, folder: Path, compared: int) -> list[Spool]:
+    require_bucket(workspace.config.publish)
     spools, erased = {}, workspace.erased()
     with ExitStack() as stack:
         for view, piece in tables:
@@ -88,8 +91,8 @@ def _stage(workspace: Workspace, space: Space, tables: Pieces, folder: Path, com
     return list(spools.values())
 
 
-def _check(workspace: Workspace, spools: list[Spool]) -> None:
-    """What no single piece shows: an entity that came twice, or too few of them."""
+def _admit(workspace: Workspace, spools: list[Spool]) -> None:
+    """Check what no single piece shows, an entity that came twice or too few of them. Then create the new views."""
     for spool in spools:
         history, before = spool.history, 0
         snapshots = [part for part in history.parts() if not part.hot] if history.exists() else []
@@ -101,28 +104,31 @@ def _check(workspace: Workspace, spools: list[Spool]) -> None:
                 f"View {history.view} would fall from {before:,} to {spool.entities:,} entities, so nothing was "
                 "published. Look for missing input files, or lower publish.min_coverage in tiffin.toml."
             )
+    for spool in spools:
+        if not spool.history.exists():
+            spool.history.create(spool.history.schema)
 
 
-def _writing_time(spool: Spool, folder: Path) -> int:
+def _writing_time(spool: Spool, bucket: BucketConfig, folder: Path) -> int:
     """Microseconds for the changed rows, by a trial on the first of them."""
-    history, started = spool.history, now()
-    sample = list(islice(spool.rows(), 2))
-    if not sample:
+    if not spool.changed:
         return 0
-    history.write(Part("trial", 0, 0, 0), _stamped(history, iter(sample), 0, 0), folder)
-    return (now() - started) * spool.changed // sum(map(len, sample))
+    with spool.history.adding():
+        started, sample = now(), list(islice(spool.rows(), 2))
+        spool.history.write(Part("trial", 0, 0, 0), _stamped(spool.history, iter(sample), 0, 0), bucket, folder)
+        return (now() - started) * spool.changed // sum(map(len, sample))
 
 
-def _commit(spools: list[Spool], folder: Path, data_until: int, stamp: int, not_before: int) -> dict[str, int]:
+def _commit(
+    spools: list[Spool], bucket: BucketConfig, folder: Path, data_until: int, stamp: int, not_before: int
+) -> dict[str, int]:
     moves = {}
     with ExitStack() as stack:
         for spool in spools:
             history, aside = spool.history, folder / f"{spool.history.view}.parts"
-            if not history.exists():
-                history.create(history.schema)
             stack.enter_context(history.adding())
             for part, rows in _new_parts(spool, data_until, stamp):
-                history.write(part, rows, aside)
+                history.write(part, rows, bucket, aside)
                 moves[aside / part.name] = history.folder / part.name
         wait_until(not_before)
         for written, target in moves.items():
