@@ -73,6 +73,8 @@ class Prefix:
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    if not shutil.which("weed"):
+        pytest.skip("SeaweedFS is not installed: there is no `weed` on PATH.")
     with object_store(tmp_path_factory.mktemp("s3")) as running:
         yield running
 
