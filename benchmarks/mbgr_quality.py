@@ -4,6 +4,7 @@ import argparse
 import json
 import tempfile
 import tomllib
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from benchmarks.mbgr_tasks import CUTS, QUERY, Task, add_task_arguments
+from tests.ray_cluster import ray_cluster
 from tiffin import clock
 from tiffin.features.mbgr_score import score_candidates
 from tiffin.features.mbgr_terms import ITEMS, Askers
@@ -59,18 +61,23 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--cut", choices=CUTS, help=Task.cut.__doc__)
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="Lines of [mbgr] in tiffin.toml.")
+    parser.add_argument("--ray", type=int, metavar="WORKERS", help="Train on a local Ray cluster.")
     args = parser.parse_args()
 
     runs = []
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ray_cluster(args.ray) if args.ray else nullcontext() as address:
         task = Task.read(args.data, Path(scratch))
         task = task.cut(args.cut) if args.cut else task
-        workspace = task.workspace(Path(scratch) / "workspace", args.timezone, mbgr=tomllib.loads("\n".join(args.set)))
+        ray = {"address": address, "workers": args.ray} if args.ray else {}
+        mbgr = tomllib.loads("\n".join(args.set))
+        workspace = task.workspace(Path(scratch) / "workspace", args.timezone, mbgr=mbgr, ray=ray)
         for seed in range(args.seeds):
             space, out = fit(workspace, ["mbgr"], seed=seed), workspace.root / "recommended.parquet"
             recommend(workspace, workspace.root / "queries.parquet", out, space=space.name)
             recommended = pd.read_parquet(out)
-            runs.append(task.figures(recommended) | {"agreement": agreement(workspace, space, recommended)})
+            validation = max(space.diagnostics["mbgr"]["validation_by_epoch"], default=None)
+            figures = task.figures(recommended) | {"network_validation_ndcg": validation}
+            runs.append(figures | {"agreement": agreement(workspace, space, recommended)})
     result = {
         "simulated": args.data is None,
         "queries": len(task.answers),
