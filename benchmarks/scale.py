@@ -18,13 +18,13 @@ from tiffin.pipeline.init import init
 GROWTH = 10
 
 
-def one_size(folder: Path, events: int, seed: int) -> dict[str, Any]:
+def one_size(folder: Path, events: int, seed: int, language: bool) -> dict[str, Any]:
     data = folder / "data"
     write_marketplace(data, events, seed)
     workspace = init(folder, data / "events", data / "items.parquet", data / "users.parquet", timezone="Asia/Shanghai")
     runs = {"fit": measure([TIFFIN, "fit", "--json"], folder)}
     shutil.move(data / LAST_DAY, data / "events")
-    runs["refresh"] = measure([TIFFIN, "refresh", "--json"], folder)
+    runs["refresh"] = measure([TIFFIN, "refresh", "--json", *["--language"] * language], folder)
     snapshot = workspace.space().snapshots()[-1]
     window = ["2020-01-01T00:00:00", snapshot.servable_at.isoformat()]
     runs["materialize"] = measure([FEAST, "materialize", *window], workspace.feature_repo)
@@ -41,11 +41,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=1_000_000, help="Of the smaller log.")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--language", action="store_true", help="Time the weekly refresh, with the language model.")
     options = parser.parse_args()
     sizes = []
     for events in (options.events, GROWTH * options.events):
         with TemporaryDirectory() as scratch:
-            sizes.append(one_size(Path(scratch), events, options.seed))
+            sizes.append(one_size(Path(scratch), events, options.seed, options.language))
     small, large = (size["refresh"]["seconds"] + size["materialize"]["seconds"] for size in sizes)
     figures = {
         "time_growth": round(large / small, 2),

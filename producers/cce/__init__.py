@@ -61,7 +61,10 @@ def snapshot(job: Job) -> Tables:
     stores, areas = job.previous(STORES), job.previous(AREAS)
     if job.language:
         prompts, encode = Prompts(job.past, job.config.cce), Encoder.of(job)
-        stores, described = store_view(job, prompts, encode), prompts.areas()
+        plan, described = plan_stores(job, prompts, stores), prompts.areas()
+        # The language model needs the memory.
+        prompts.crowds.close()
+        stores = store_view(plan, stores, encode)
         yield STORES, stores
         area_id, vectors = pa.array(described, pa.string()), encode("area", list(described.values()))
         areas = area_view(job, area_id, vectors, stores) if described else None

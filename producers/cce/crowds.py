@@ -64,6 +64,9 @@ class Crowds:
         )
         return self._traits("cce_sample_clicks", ["daypart", "day_type", "favourite", *self.attributes], CLEAR)
 
+    def close(self) -> None:
+        self._db.execute("drop table cce_clicks")
+
     def _recent(self, place: str) -> str:
         # The window ends at the place's own last click, so that a description holds until there is news.
         return f"""

@@ -88,10 +88,8 @@ def plan_stores(job: Job, prompts: Prompts, previous: pa.Table | None) -> Plan:
     )
 
 
-def store_view(job: Job, prompts: Prompts, encode: Encoder) -> pa.Table:
-    previous = job.previous(STORES)
-    plan = plan_stores(job, prompts, previous)
-    vectors = np.empty((len(plan.kept), job.config.cce.width), np.float32)
+def store_view(plan: Plan, previous: pa.Table | None, encode: Encoder) -> pa.Table:
+    vectors = np.empty((len(plan.kept), encode.job.config.cce.width), np.float32)
     vectors[plan.kept < 0] = encode("store", plan.texts)
     if previous is not None:
         vectors[plan.kept >= 0] = to_matrix(previous["vector"])[plan.kept[plan.kept >= 0]]

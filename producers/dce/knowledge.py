@@ -60,6 +60,7 @@ class Knowledge:
         self._commonness = np.sqrt(categories.shares)
         self.lifts = Lifts.fit(past, len(self._words), config.min_support)
         self._trade = {level: _trade(past, level, config.min_support) for level in LEVELS}
+        past.db.execute("drop table dce_clicks")
 
     def entries(self) -> list[tuple[Context, str]]:
         """The contexts and levels worth the budget: the fallbacks that any request may need, then the most clicked."""

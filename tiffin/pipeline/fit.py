@@ -16,7 +16,7 @@ from tiffin.files import write_text
 from tiffin.pipeline.schedule import instant
 from tiffin.pipeline.snapshots import is_current, producer, take_snapshot
 from tiffin.progress import stage
-from tiffin.stores import activate
+from tiffin.stores import activate, require_bucket
 from tiffin.workspace import EMBEDDING_FAMILIES, Family, Space, Workspace
 
 ENCODER_SETTINGS = {"models", "counts", "mbgr", "cce", "dce"}
@@ -57,6 +57,7 @@ def fit_space(
 
     if not log.before(until).db.execute("from clicks limit 1").fetchall():
         raise TiffinError(f"The log has no click by a known user before {until:%Y-%m-%d %H:%M:%S} UTC to fit on.")
+    require_bucket(config.publish)
     if set(families) & set(EMBEDDING_FAMILIES):
         from tiffin.producers.text import require_models
 

@@ -83,7 +83,7 @@ def _tables(
         job = Job(past, space.config, folder, workspace.cache, space.seed, previous, language, workspace.config.ray)
         yield from producer(family).snapshot(job)
         seconds[family] = time.perf_counter() - started
-    if language and set(space.families) & set(EMBEDDING_FAMILIES):
-        from tiffin.producers.text import unload_models
+        if language and family in EMBEDDING_FAMILIES:
+            from tiffin.producers.text import unload_models
 
-        unload_models()
+            unload_models()
