@@ -16,9 +16,9 @@ from tiffin import clock
 from tiffin.data import Contexts, item_changes_path, open_log
 from tiffin.errors import TiffinError
 from tiffin.features.dce_contexts import CONTEXTS, Context, context_id, exact_context
-from tiffin.features.job import Tables
 from tiffin.files import staged
 from tiffin.progress import say
+from tiffin.spread import Tables
 from tiffin.stores import HotUpdates, Unreachable, read_view
 from tiffin.streaming.ledger import Entry, Ledger
 from tiffin.streaming.messages import ContextMessage, ItemMessage, Message

@@ -10,6 +10,7 @@ from tiffin.evaluation.report import Cost, Report, compile_report
 from tiffin.files import size_of, write_text
 from tiffin.pipeline.predictions import predictions
 from tiffin.ranker_tf.variants import variants_of
+from tiffin.stores.history import histories
 from tiffin.workspace import Family, Space, Workspace
 
 
@@ -34,6 +35,7 @@ def report(workspace: Workspace, release: str | None = None, ablate: bool = Fals
 
 
 def _cost(space: Space, family: Family) -> Cost:
-    folders = [space.folder / family, *(space.folder / "features").glob(f"{family}_*")]
+    views = [history for history in histories(space) if history.view.startswith(f"{family}_")]
+    features = sum(history.size(part) for history in views for part in history.parts())
     snapshots = sum(snapshot.seconds[family] for snapshot in space.snapshots())
-    return Cost(space.seconds[family], snapshots, sum(map(size_of, folders)))
+    return Cost(space.seconds[family], snapshots, size_of(space.folder / family) + features)

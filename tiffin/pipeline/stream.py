@@ -10,9 +10,10 @@ from prometheus_client import start_http_server
 from tiffin.data import open_log
 from tiffin.errors import TiffinError
 from tiffin.features.dce_contexts import Context
-from tiffin.features.job import Job, Tables
+from tiffin.features.job import Job
 from tiffin.pipeline.snapshots import PRODUCERS
 from tiffin.progress import say
+from tiffin.spread import Tables
 from tiffin.stores import OnlineSource, VectorIndex, read_view
 from tiffin.streaming.clients import client_settings
 from tiffin.streaming.consumer import Consumer
