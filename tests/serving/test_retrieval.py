@@ -16,7 +16,7 @@ from tiffin.features.mbgr_score import score_candidates
 from tiffin.features.mbgr_terms import ITEMS, Askers, position_of
 from tiffin.pipeline.fit import fit
 from tiffin.pipeline.init import init
-from tiffin.serving.retrieval import Retriever
+from tiffin.serving.retrieval import QUERIES_AT_ONCE, Retriever
 from tiffin.stores import OnlineSource, VectorIndex
 
 CHAIN = 'chain\'s "business"'
@@ -44,7 +44,10 @@ def shop(tmp_path_factory, models):
             rows = contexts.describe(pa.Table.from_pylist([{"user_id": user_id, "business": business} | place]))
             return retriever.recommend(rows, k, within_km=within_km, same_area=same_area).to_pandas()
 
-        yield SimpleNamespace(root=root, events=events, items=items.set_index("item_id"), source=source, ask=ask)
+        items = items.set_index("item_id")
+        yield SimpleNamespace(
+            root=root, events=events, items=items, source=source, ask=ask, retriever=retriever, contexts=contexts
+        )
 
 
 def test_retrieval_through_milvus_agrees_with_scoring_every_item(shop):
@@ -57,6 +60,14 @@ def test_retrieval_through_milvus_agrees_with_scoring_every_item(shop):
         np.testing.assert_allclose(found.score, exact[found.item_id], atol=1e-4)
         agreed += found.item_id.isin(exact.nlargest(10).index).tolist()
     assert len(agreed) == 240 and np.mean(agreed) >= 0.99
+
+
+def test_a_query_gets_the_same_items_among_many_as_alone(shop):
+    users = [f"u{number % 7}" for number in range(QUERIES_AT_ONCE + 10)]
+    queries = shop.contexts.describe(pa.table({"user_id": users, "business": ["food"] * len(users)}))
+    found = shop.retriever.recommend(queries, 3).to_pandas().groupby("query").item_id.agg(list)
+    alone = {user: shop.ask(user, "food", k=3).item_id.tolist() for user in set(users)}
+    assert found.tolist() == [alone[user] for user in users]
 
 
 def test_500_identical_branches_stay_500_items(shop):
