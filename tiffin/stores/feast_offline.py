@@ -104,7 +104,7 @@ def _join(
     entity_df: pd.DataFrame, views: list[tuple[FeatureView, ViewFiles]], references: list[str], full_names: bool
 ) -> tuple[pa.Table, RetrievalMetadata]:
     clock = infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
-    instants = pd.to_datetime(entity_df[clock], utc=True)
+    instants = pd.to_datetime(entity_df[clock], utc=True, cache=False)
     table = pa.Table.from_pandas(entity_df.assign(**{clock: instants}), preserve_index=False).replace_schema_metadata()
     times = np.where(instants.isna(), np.iinfo(np.int64).min, micros(table[clock]))
 

@@ -119,6 +119,7 @@ def _taken_vectors(column: pa.ChunkedArray, positions: Ints) -> pa.Array | None:
     rows = np.append(np.where(valid, np.cumsum(valid) - 1, -1), -1)[positions]
     present, matrix = rows >= 0, whole(values).to_numpy().reshape(-1, widths[0])
     offsets = np.append(0, np.cumsum(present) * widths[0]).astype(np.int32)
-    return pa.ListArray.from_arrays(
-        offsets, matrix.take(rows[present], 0).ravel(), column.type, mask=pa.array(~present)
-    )
+    # From Arrow's pool, which reuses its pages. NumPy asks the system for new ones, at more than the cost of the copy.
+    taken = np.frombuffer(pa.allocate_buffer(int(offsets[-1]) * matrix.itemsize), matrix.dtype)
+    matrix.take(rows[present], 0, taken.reshape(-1, widths[0]), mode="clip")
+    return pa.ListArray.from_arrays(offsets, taken, column.type, mask=pa.array(~present))
