@@ -87,12 +87,12 @@ def test_a_kill_while_any_part_is_written_changes_no_view(shop, monkeypatch, num
 
     write, left = History.write, iter(range(writes, -1, -1))
 
-    def dying(self, part, pieces, folder):
+    def dying(self, part, pieces, *place):
         def cut():
             yield from pieces
             raise KeyboardInterrupt
 
-        write(self, part, pieces if next(left) else cut(), folder)
+        write(self, part, pieces if next(left) else cut(), *place)
 
     shop.publish(day(1), users=scores("user_id", a=3, b=3), items=scores(a=3, b=3))
     publish(3)

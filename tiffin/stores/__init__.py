@@ -8,7 +8,6 @@ from tiffin.stores.activation import activate, activate_feast, drop
 from tiffin.stores.bucket import require_bucket
 from tiffin.stores.columns import ragged, searchable, to_matrix, vectors, view_table
 from tiffin.stores.found import Found, Ragged, Source, Unreachable
-from tiffin.stores.history import read_view, views
 from tiffin.stores.hot import HotUpdates
 from tiffin.stores.memory import MemorySource
 from tiffin.stores.offline import OfflineSource
@@ -16,6 +15,7 @@ from tiffin.stores.online import OnlineSource
 from tiffin.stores.publishing import publish, publish_live
 from tiffin.stores.repo import copy_feature_repo
 from tiffin.stores.search import Hits, VectorIndex
+from tiffin.stores.whole_views import read_view, views
 
 __all__ = [
     "Found",

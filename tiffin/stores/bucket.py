@@ -20,7 +20,7 @@ from tiffin.errors import TiffinError
 from tiffin.stores.found import Unreachable
 
 _KEY, _SECRET, _TOKEN = "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"
-_CONNECT_SECONDS, _STALL_SECONDS = 2, 10
+_CONNECT_SECONDS, _STALL_SECONDS = 2, 5
 
 
 class Link(BaseModel):

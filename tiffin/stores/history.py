@@ -9,7 +9,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import astuple, dataclass
-from datetime import datetime
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
@@ -258,25 +257,6 @@ def wait_until(instant: int) -> None:
 
 def histories(space: Space) -> list[History]:
     return [History(space, path.stem) for path in sorted(space.folder.glob("features/*.schema"))]
-
-
-def views(space: Space) -> dict[str, pa.Schema]:
-    """The space's views, by name."""
-    return {history.view: history.schema for history in histories(space)}
-
-
-def read_view(space: Space, view: str, until: datetime | None = None) -> pa.Table | None:
-    """A view as the latest snapshot with a cutoff before `until` left it, ordered by key and without hot updates."""
-    history = History(space, view)
-    if not history.exists():
-        return None
-    limit = NEVER if until is None else clock.to_micros(until)
-    with history.reading() as parts:
-        earlier = [(part.data_until, part.last) for part in parts if not part.hot and part.data_until < limit]
-        if not earlier:
-            return None
-        rows = history.snapshot_state(parts, max(earlier)[1]).present().table()
-    return history.published(rows).sort_by([(name, "ascending") for name in history.keys]).combine_chunks()
 
 
 def _repeated(value: Any, kind: pa.DataType, count: int) -> pa.Array | pa.ChunkedArray:

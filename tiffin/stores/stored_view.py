@@ -87,7 +87,8 @@ class StoredView:
             return self._unloaded
 
     def _changes(self, since: int) -> _Unloaded:
-        history, held, size = self._history, {}, 0
+        history, size = self._history, 0
+        held: dict[bytes, tuple[Encoded, int]] = {}
         with history.reading() as parts:
             for batch in encoded_changes(history, parts, since):
                 batch = replace(batch, columns={})
