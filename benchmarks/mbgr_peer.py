@@ -1,22 +1,26 @@
 """RecTools' sequential models on a task, run by `benchmarks.mbgr` in an environment of their own.
 
 Reads clicks.parquet, items.parquet and queries.parquet from a folder, writes peer.parquet there, and prints the
-seconds that training took.
+device and the seconds that training took.
 """
 
 import argparse
+import json
 import time
 from pathlib import Path
 
 import pandas as pd
+import torch
 from pytorch_lightning import Trainer, seed_everything
 from rectools.dataset import Dataset
-from rectools.models import SASRecModel
+from rectools.dataset.context import get_context
+from rectools.models import HSTUModel, SASRecModel
 from rectools.models.nn.transformers.ligr import LiGRLayers
 
 RECIPES = {
-    "sasrec": {},
-    "esasrec": {"loss": "sampled_softmax", "n_negatives": 64, "transformer_layers_type": LiGRLayers},
+    "sasrec": (SASRecModel, {}),
+    "esasrec": (SASRecModel, {"loss": "sampled_softmax", "n_negatives": 64, "transformer_layers_type": LiGRLayers}),
+    "hstu": (HSTUModel, {"loss": "sampled_softmax", "n_negatives": 64}),
 }
 
 
@@ -26,6 +30,7 @@ def main() -> None:
     parser.add_argument("model", choices=RECIPES)
     parser.add_argument("epochs", type=int)
     parser.add_argument("--repeats", action="store_true", help="Longer sequences, and clicked items may come back.")
+    parser.add_argument("--size", type=json.loads, help="[mbgr] settings as JSON, whose sizes the model takes.")
     args = parser.parse_args()
     clicks, items, queries = (
         pd.read_parquet(args.folder / f"{name}.parquet") for name in ("clicks", "items", "queries")
@@ -47,21 +52,29 @@ def main() -> None:
         cat_item_features=features,
     )
     quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    model = SASRecModel(
-        n_blocks=2,
-        n_factors=64,
-        n_heads=2,
+    length, sequences = (200, 32) if args.repeats else (20, 128)
+    size = args.size or {"layers": 2, "width": 64, "heads": 2, "length": length, "batch_events": length * sequences}
+    device, precision = ("cuda", "bf16-mixed") if torch.cuda.is_available() else ("cpu", "32-true")
+    kind, recipe = RECIPES[args.model]
+    model = kind(
+        n_blocks=size["layers"],
+        n_factors=size["width"],
+        n_heads=size["heads"],
         dropout_rate=0.3,
-        lr=0.002,
-        session_max_len=200 if args.repeats else 20,
-        batch_size=32 if args.repeats else 128,
-        get_trainer_func=lambda: Trainer(max_epochs=args.epochs, **quiet),
-        **RECIPES[args.model],
+        lr=size.get("learning_rate", 0.002),
+        session_max_len=size["length"],
+        batch_size=size["batch_events"] // size["length"],
+        get_trainer_func=lambda: Trainer(
+            accelerator=device, devices=1, precision=precision, max_epochs=args.epochs, **quiet
+        ),
+        **recipe,
     )
     started = time.perf_counter()
     model.fit(dataset)
     seconds = time.perf_counter() - started
 
+    # HSTU wants the time of the request. Like Tiffin, it knows only when the log ends.
+    context = get_context(queries[["user_id"]].astype(object).assign(datetime=clicks.timestamp.max().tz_localize(None)))
     answers = [
         model.recommend(
             asked.user_id.to_numpy(object),
@@ -70,11 +83,12 @@ def main() -> None:
             filter_viewed=not args.repeats,
             items_to_recommend=clicks.item_id[clicks.business == business].drop_duplicates().to_numpy(object),
             on_unsupported_targets="ignore",
+            context=context if model.require_recommend_context else None,
         ).assign(business=business)
         for business, asked in queries.groupby("business")
     ]
     pd.concat(answers).to_parquet(args.folder / "peer.parquet")
-    print(seconds)
+    print(device, seconds)
 
 
 if __name__ == "__main__":
