@@ -6,7 +6,7 @@ from tiffin.config.section import Section
 
 
 class MemoryConfig(Section):
-    sql_gb: float = Field(1.4, ge=0.2)
+    sql_gb: float = Field(default=1.4, ge=0.2)
     """Beyond this DuckDB spills to disk."""
     shard_events: PositiveInt = 250_000
     """Users' features are made a shard at a time: a range of users with about this many events."""
