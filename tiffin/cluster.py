@@ -57,7 +57,8 @@ def worker_errors() -> Iterator[None]:
                 raise cause from None
         if death := next((cause for cause in causes if isinstance(cause, lost)), None):
             raise TiffinError(
-                f"The Ray cluster lost a worker: {_last_line(death)}. Run the command again; finished work is kept."
+                f"The Ray cluster lost a worker ({type(death).__name__}); Ray's logs say why. "
+                "Run the command again: finished work is kept."
             ) from error
         raise
 

@@ -138,10 +138,10 @@ def _run(work: Callable[[Path], Any], scaling: dict[str, Any], cache: Path) -> A
             lambda: work(Path(records)), scaling_config=ScalingConfig(**scaling), run_config=run
         )
         try:
-            return trainer.fit().return_value
-        except SystemExit as stop:
-            # Ray Train takes over Ctrl-C for good, and answers it by exiting as if all were well.
-            raise (stop if stop.code else KeyboardInterrupt) from None
+            return trainer.fit().return_value  # type: ignore[attr-defined]
+        except SystemExit:
+            # Ray Train takes over Ctrl-C for good, and answers it by exiting without a word.
+            raise KeyboardInterrupt from None
         finally:
             if signal.getsignal(signal.SIGINT) is not on_interrupt:
                 signal.signal(signal.SIGINT, on_interrupt)
