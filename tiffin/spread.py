@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar, cast
 
 import pyarrow as pa
 
@@ -70,6 +70,7 @@ def _on_cluster(start: Start[Piece], pieces: Sequence[Piece], config: RayConfig,
         num_gpus=min(gpus, 1),
     )
     with cluster.worker_errors():
-        for rows in tables.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+        for batch in tables.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
+            rows = cast(pa.Table, batch)
             for name, table in zip(rows["name"].to_pylist(), rows["table"], strict=True):
                 yield name, pa.ipc.open_stream(table.as_buffer()).read_all()

@@ -33,10 +33,10 @@ class Clicks:
         wanted = past.db.from_arrow(pa.table({"item_id": pa.array(catalogue.item_id, pa.string())}))
         chosen = past.db.view("clicks").filter(users).join(wanted, "item_id", how="semi")
         rows = chosen.select("user_id, epoch_us(timestamp) as time, item_id, business").order("all").to_arrow_table()
-        users = rows["user_id"].combine_chunks().dictionary_encode()
+        numbered = rows["user_id"].combine_chunks().dictionary_encode()
         return cls(
-            users.dictionary.to_numpy(zero_copy_only=False),
-            users.indices.to_numpy().astype(np.int64),
+            numbered.dictionary.to_numpy(zero_copy_only=False),
+            numbered.indices.to_numpy().astype(np.int64),
             numbers_in(catalogue.item_id, rows["item_id"]),
             numbers_in(catalogue.businesses, rows["business"]),
             rows["time"].to_numpy(),

@@ -11,12 +11,13 @@ from tiffin.errors import TiffinError
 from tiffin.evaluation.metrics import auc
 from tiffin.features.batch import Batch
 from tiffin.pipeline.labelled import labelled_rows
-from tiffin.pipeline.score import score
 from tiffin.pipeline.predictions import predictions
+from tiffin.pipeline.score import score
 from tiffin.pipeline.train_ranker import train_ranker
 from tiffin.ranker_tf.export import read_blueprint, restore
 from tiffin.ranker_tf.serving import input_specs
-from tiffin.serving.scorer import Scorer, model_folder
+from tiffin.ranker_tf.variants import model_folder
+from tiffin.serving.scorer import Scorer
 from tiffin.stores import MemorySource, OfflineSource
 
 
