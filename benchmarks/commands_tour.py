@@ -37,7 +37,7 @@ print(measured.seconds, measured.peak_gb, times.children_user + times.children_s
 class Timing:
     seconds: float
     peak_gb: float | None = None
-    """Of the command's largest process. An endpoint's is under `serve`."""
+    """An endpoint's is under `serve`."""
     cpu_seconds: float | None = None
 
 

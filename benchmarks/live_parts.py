@@ -20,8 +20,7 @@ from benchmarks.measure import TIFFIN
 from tests.conftest import copy_of
 from tiffin.examples import takeout
 from tiffin.pipeline.init import init
-from tiffin.ranker_tf.variants import FULL, model_folder
-from tiffin.workspace import Workspace
+from tiffin.workspace import FULL, Workspace
 
 
 @contextmanager
@@ -43,7 +42,7 @@ def copy_release(workspace: Workspace, name: str, variant: str = FULL) -> None:
     """A new release, whose ranker is that variant of the live one."""
     release = workspace.release()
     copy = release.model_copy(update={"name": name, "path": workspace.release_path(name)})
-    shutil.copytree(model_folder(release, variant), model_folder(copy))
+    shutil.copytree(release.model_folder(variant), copy.model_folder())
     copy.save()
 
 

@@ -6,6 +6,8 @@ make bench NAME=scale [ARGS="--events 1000000"]
 import argparse
 import json
 import shutil
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -20,7 +22,9 @@ GROWTH = 10
 
 def one_size(folder: Path, events: int, seed: int, language: bool) -> dict[str, Any]:
     data = folder / "data"
-    write_marketplace(data, events, seed)
+    # Elsewhere, because a child's peak memory starts at its parent's.
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pool.submit(write_marketplace, data, events, seed).result()
     workspace = init(folder, data / "events", data / "items.parquet", data / "users.parquet", timezone="Asia/Shanghai")
     runs = {"fit": measure([TIFFIN, "fit", "--json"], folder)}
     shutil.move(data / LAST_DAY, data / "events")

@@ -21,12 +21,11 @@ from tests.live import query
 from tiffin import clock
 from tiffin.data import Contexts
 from tiffin.features.assemble import assemble
-from tiffin.ranker_tf.variants import BASE
 from tiffin.serving.requests import RankRequest
 from tiffin.serving.service import Service
 from tiffin.stores import OnlineSource, activate_feast, publish, read_view, to_matrix, vectors, views
 from tiffin.stores.history import History
-from tiffin.workspace import EMBEDDING_FAMILIES, Workspace
+from tiffin.workspace import BASE, EMBEDDING_FAMILIES, Workspace
 
 CANDIDATES = 200
 CLIENTS = 4

@@ -1,1 +1,1 @@
-"""feature_repo."""
+"""The Feast repository that `tiffin init` copies into a workspace."""

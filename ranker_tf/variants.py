@@ -3,12 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from pathlib import Path
 from typing import Literal
 
-from tiffin.workspace import EMBEDDING_FAMILIES, Release
-
-FULL, BASE = "full", "no_embeddings"
+from tiffin.workspace import BASE, EMBEDDING_FAMILIES, FULL
 
 
 @dataclass(frozen=True)
@@ -24,11 +21,6 @@ class Variant:
 
     def takes(self, feature: str) -> bool:
         return not any(fnmatchcase(feature, pattern) for pattern in self.without)
-
-
-def model_folder(release: Release, variant: str = FULL) -> Path:
-    """The SavedModel. `tiffin report` adds that of the ranker's twin, `no_embeddings`."""
-    return release.folder / "models" / variant
 
 
 def _all_but(kept: str = "") -> tuple[str, ...]:

@@ -16,6 +16,8 @@ def connect(config: RayConfig) -> None:
     """Join the cluster, unless this process is in one already."""
     assert config.address, "without an address, Ray would start a cluster"
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    # Its core reports a danger in each pool of workers that Ray Data has already averted.
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
     import ray
 
     if ray.is_initialized():

@@ -13,7 +13,6 @@ from tiffin.pipeline.score import score
 from tiffin.pipeline.training_set import training_set
 from tiffin.ranker_tf.datasets import load_training_set
 from tiffin.ranker_tf.feature_layer import TiffinFeatures
-from tiffin.serving.scorer import model_folder
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "plain_keras.py"
 
@@ -72,7 +71,7 @@ def test_shuffling_keeps_every_row_with_its_label(folder, name):
 
 def test_a_training_set_fed_to_the_saved_model_gives_the_scores_of_tiffin_score(released, folder):
     columns = first_batch(folder / "test.parquet")
-    rank = tf.saved_model.load(str(model_folder(released.release()))).signatures["rank"]
+    rank = tf.saved_model.load(str(released.release().model_folder())).signatures["rank"]
     inputs = {"tiffin_space": columns["tiffin_space"]}
     for name, spec in rank.structured_input_signature[1].items():
         if name not in inputs:

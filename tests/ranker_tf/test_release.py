@@ -16,7 +16,6 @@ from tiffin.pipeline.score import score
 from tiffin.pipeline.train_ranker import train_ranker
 from tiffin.ranker_tf.export import read_blueprint, restore
 from tiffin.ranker_tf.serving import input_specs
-from tiffin.ranker_tf.variants import model_folder
 from tiffin.serving.scorer import Scorer
 from tiffin.stores import MemorySource, OfflineSource
 
@@ -70,9 +69,9 @@ def test_score_keeps_the_rows_and_copes_with_strangers_and_any_time(released, tm
 
 def test_the_saved_model_records_its_space_and_refuses_another(released):
     release = released.release()
-    signatures = tf.saved_model.load(str(model_folder(release))).signatures
+    signatures = tf.saved_model.load(str(release.model_folder())).signatures
     assert signatures["space"]()["tiffin_space"].numpy().decode() == release.space
-    specs = input_specs(read_blueprint(model_folder(release)).layout)
+    specs = input_specs(read_blueprint(release.model_folder()).layout)
     zeros = {name: tf.zeros([size or 2 for size in spec.shape], spec.dtype) for name, spec in specs.items()}
     assert signatures["rank"](tiffin_space=tf.constant(release.space), **zeros)["ctr"].shape == (2, 2)
     with pytest.raises(tf.errors.InvalidArgumentError, match=release.space):
@@ -96,5 +95,5 @@ def test_training_continues_from_a_release_on_new_days(released, tmp_path):
     second = train_ranker(workspace, seed=1, resume_from=first.name)
     assert second.validation_from > first.validation_from
     assert workspace.live() == first
-    before, after = (restore(model_folder(release)).fusion.kernel.numpy().ravel() for release in (first, second))
+    before, after = (restore(release.model_folder()).fusion.kernel.numpy().ravel() for release in (first, second))
     assert 0.4 < np.corrcoef(before, after)[0, 1] < 1

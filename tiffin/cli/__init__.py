@@ -64,3 +64,10 @@ def main() -> None:
             raise
         say(f"error: this command needs {error.name}. Install Tiffin with its [{extra}] extra.")
         sys.exit(1)
+    except Exception as error:
+        import duckdb
+
+        if not isinstance(error, duckdb.OutOfMemoryException):
+            raise
+        say(f"error: {str(error).splitlines()[0]}. Raise memory.sql_gb in tiffin.toml, or free disk for state/cache.")
+        sys.exit(1)

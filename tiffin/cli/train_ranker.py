@@ -20,8 +20,7 @@ def train_ranker(
 ) -> None:
     """Train a ranker on a space's features and export it as a release, which is not yet live."""
     from tiffin.pipeline.train_ranker import latest_release, train_ranker
-    from tiffin.ranker_tf.variants import model_folder
 
     workspace = Workspace(directory)
     release = train_ranker(workspace, space, seed, latest_release(workspace, space).name if resume else None)
-    show({"release": release.name, "space": release.space, "saved_model": model_folder(release)}, as_json)
+    show({"release": release.name, "space": release.space, "saved_model": release.model_folder()}, as_json)

@@ -7,9 +7,8 @@ import pandas as pd
 
 from tiffin.evaluation import metrics
 from tiffin.evaluation.metrics import Calibration, Lift
+from tiffin.workspace import BASE, FULL
 
-FULL = "full"
-BASE = "no_embeddings"
 MAX_BUSINESSES = 30
 
 

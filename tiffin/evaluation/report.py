@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from tiffin.evaluation.advice import family_advice, overall_advice
-from tiffin.evaluation.comparison import BASE, FULL, Comparison, Quality, Segment
+from tiffin.evaluation.comparison import Comparison, Quality, Segment
 from tiffin.evaluation.metrics import Lift
-from tiffin.workspace import EMBEDDING_FAMILIES, Family, Release, Space
+from tiffin.workspace import BASE, EMBEDDING_FAMILIES, FULL, Family, Release, Space
 
 SIMULATED = "Simulated data: this lift shows that the plumbing works, not that the features will help you."
 SAMPLED = "The log has clicks only, so the misses are sampled, and rates are not true click-through rates."

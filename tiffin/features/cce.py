@@ -4,7 +4,7 @@ import numpy as np
 
 from tiffin.arrays import Floats
 from tiffin.features.batch import Batch, Features
-from tiffin.features.owners import spread
+from tiffin.features.owners import per_candidate
 from tiffin.stores import Source
 
 STORES, AREAS, USERS = "cce_store", "cce_area", "cce_user"
@@ -17,7 +17,7 @@ def cce_features(batch: Batch, source: Source) -> Features:
     features = Features(candidate={"cce_store": candidates, "cce_store_missing": stores.missing.astype(np.float32)})
 
     def against_candidates(vectors: Floats) -> Floats:
-        return np.einsum("nw,nw->n", spread(vectors, batch.request), candidates)
+        return np.einsum("nw,nw->n", per_candidate(vectors, batch.request), candidates)
 
     for view, key in ((USERS, "user_id"), (AREAS, "area_id")):
         if source.has(view):

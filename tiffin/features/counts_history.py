@@ -5,7 +5,7 @@ import numpy as np
 from tiffin.arrays import Floats, Times
 from tiffin.clock import DAY
 from tiffin.features.batch import Batch, Features
-from tiffin.features.owners import spread
+from tiffin.features.owners import per_candidate
 from tiffin.features.tallies import keys_of, padded
 from tiffin.stores import Found
 
@@ -36,7 +36,7 @@ def history_features(batch: Batch, user: Found, item: Found, until: Times) -> Fe
 
     history[..., :3] = _offsets(history[..., :3], origin[:, None])
     history[..., 5] = np.maximum((until / DAY)[:, None] - history[..., 5], 0) * (keys[..., 0] > 0)
-    offsets = _offsets(position, spread(origin, request))
+    offsets = _offsets(position, per_candidate(origin, request))
     moment = np.column_stack([asked.hour, asked.day_type == "weekend"]).astype(np.float32)
     category = item.take("key_category") if "key_category" in item.columns else np.zeros(len(request))
     target_keys = [item.take("key_item"), category, keys_of("area", asked.area_id)[request]]
@@ -68,10 +68,10 @@ def _nearness(batch: Batch, places: Floats, position: Floats) -> Floats:
     step = max(1, PAIRS_AT_ONCE // places.shape[1])
     for start in range(0, len(position), step):
         request, at = batch.request[start : start + step], position[start : start + step]
-        north = spread(lat, request) - at[:, :1]
-        east = (spread(lon, request) - at[:, 1:2]) * np.cos(np.radians(at[:, :1]))
+        north = per_candidate(lat, request) - at[:, :1]
+        east = (per_candidate(lon, request) - at[:, 1:2]) * np.cos(np.radians(at[:, :1]))
         squared = (north * north + east * east) * KM_PER_DEGREE**2
-        weights = spread(weight, request) * (squared > 0) * at[:, 2:]
+        weights = per_candidate(weight, request) * (squared > 0) * at[:, 2:]
         for column, radius in enumerate(RADII_KM):
             kernel = np.square(radius**2 / (radius**2 + squared))
             nearness[start : start + step, column] = np.log1p(10 * np.einsum("np,np->n", kernel, weights))

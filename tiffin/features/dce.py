@@ -7,7 +7,7 @@ import numpy as np
 from tiffin.arrays import Floats, Ints
 from tiffin.features.batch import Batch, Features
 from tiffin.features.dce_contexts import ITEMS, LEVELS, resolve
-from tiffin.features.owners import spread
+from tiffin.features.owners import per_candidate
 from tiffin.stores import Source
 
 _LEVEL_FLAGS = np.eye(len(LEVELS) + 1, dtype=np.float32)
@@ -25,20 +25,20 @@ def dce_features(batch: Batch, source: Source) -> Features:
     entry = replace(resolved.found, index=best)
     vectors = entry.take("vector")
 
-    rows = spread(resolved.rows, batch.request)
+    rows = per_candidate(resolved.rows, batch.request)
     exact, area, conditions, daypart, _ = _lifts(resolved.found.columns["lifts"], rows, slot).T * known
     has_exact, has_area, has_conditions = (rows[:, :3] >= 0).T
     # Log lifts add, so two coarser entries together stand in for a missing exact one.
     local, passing = (area - daypart) * has_area, (conditions - daypart) * has_conditions
     lift = np.where(has_exact, exact, daypart + local + passing)
-    listed = spread(entry.take("merchants"), batch.request) == merchant[:, None]
-    share = np.einsum("nm,nm->n", listed, spread(entry.take("merchant_shares"), batch.request))
+    listed = per_candidate(entry.take("merchants"), batch.request) == merchant[:, None]
+    share = np.einsum("nm,nm->n", listed, per_candidate(entry.take("merchant_shares"), batch.request))
     return Features(
         request={"dce_context": vectors, "dce_context_level": flags[:, :-1], "dce_context_missing": flags[:, -1]},
         candidate={
             "dce_category_lift": np.array([lift, local, passing]).T,
             "dce_category_share": np.sqrt(np.minimum(items.take("share") * np.exp(lift), 1)),
-            "dce_category_cosine": np.einsum("nw,nw->n", spread(vectors, batch.request), items.take("vector")),
+            "dce_category_cosine": np.einsum("nw,nw->n", per_candidate(vectors, batch.request), items.take("vector")),
             "dce_merchant_share": np.sqrt(share) * known,
             "dce_item_missing": items.missing.astype(np.float32),
         },

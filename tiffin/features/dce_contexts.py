@@ -54,30 +54,20 @@ def exact_context(key: str) -> Context:
 
 @dataclass(frozen=True)
 class Resolved:
-    contexts: list[Context]
-    """Per request."""
     found: Found
     rows: Ints
     """(requests, levels): the entry's row in `found`, or -1."""
     level: Ints
     """(requests,): the first of `LEVELS` with an entry, or their count if none has."""
 
-    @property
-    def missed(self) -> list[Context]:
-        """The distinct contexts without an exact entry: what the request path sends to Kafka."""
-        return list(dict.fromkeys(self.contexts[request] for request in np.flatnonzero(self.level)))
-
-    def level_name(self, request: int) -> str:
-        return [*LEVELS, "missing"][self.level[request]]
-
 
 def resolve(requests: Requests, source: Source) -> Resolved:
     """Each request's entries as they stood at its time, in one look-up. Sources hide expired hot entries."""
-    contexts = list(map(Context, *(getattr(requests, field).tolist() for field in Context._fields)))
+    contexts = map(Context, *(getattr(requests, field).tolist() for field in Context._fields))
     keys = np.array(list(map(_keys, contexts)), object).ravel()
     found = source.lookup(CONTEXTS, requests.timestamp.repeat(len(LEVELS)), context_id=keys)
     rows = found.index.reshape(-1, len(LEVELS))
-    return Resolved(contexts, found, rows, (rows < 0).cumprod(1).sum(1))
+    return Resolved(found, rows, (rows < 0).cumprod(1).sum(1))
 
 
 @lru_cache(maxsize=1 << 14)

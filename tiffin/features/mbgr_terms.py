@@ -7,7 +7,7 @@ import numpy as np
 
 from tiffin.arrays import Floats, Ints, Texts, Times
 from tiffin.clock import DAY
-from tiffin.features.owners import spread
+from tiffin.features.owners import per_candidate
 from tiffin.stores import Found, Source
 
 ITEMS = "mbgr_item"
@@ -105,16 +105,16 @@ def trend_terms(trend: Floats, age: Times) -> Floats:
 def compute_terms(askers: Askers, query: Ints, items: Found) -> Floats:
     """(candidates, terms) in the order of `TERM_NAMES`. Candidate `i` is key `i` of `items`, asked by `query[i]`."""
     user, own, item_key = askers.user, askers.user_business, items.take("item_key")
-    user_row = spread(user.index, query)
+    user_row = per_candidate(user.index, query)
     group_keys = np.array([items.take(f"{group}_key") for group in GROUPS])
     vectors = items.take("vector")
     blocks = [
         np.array(_products(askers, query, vectors)).T,
         _listed(user, "seen", user_row, item_key, len(TERMS["repeat"])),
-        _listed(own, "near", spread(own.index, query), item_key, len(TERMS["neighbour"])),
+        _listed(own, "near", per_candidate(own.index, query), item_key, len(TERMS["neighbour"])),
         _listed(user, "group", user_row, group_keys, 1)[..., 0].T,
         _places(user, query, items),
-        trend_terms(items.take("trend"), spread(askers.data_until, query) - items.take("last_click")),
+        trend_terms(items.take("trend"), per_candidate(askers.data_until, query) - items.take("last_click")),
         vectors[:, -len(TERMS["item"]) :],
         np.concatenate([row.take("activity") for row in (user, own, askers.business)], axis=1).take(query, axis=0),
     ]
@@ -127,10 +127,12 @@ def _products(askers: Askers, query: Ints, item_vectors: Floats) -> tuple[Floats
     width = vectors.shape[1]
     # A softmax leaves each query's level free, so the score is taken relative to the business's usual item.
     usual = np.einsum("qw,qw->q", vectors, askers.business.take("centre"))
-    dense = np.einsum("cw,cw->c", spread(vectors, query), item_vectors[:, :width]) - spread(usual, query)
+    dense = np.einsum("cw,cw->c", per_candidate(vectors, query), item_vectors[:, :width]) - per_candidate(usual, query)
     if "taste" not in user.columns:
         return dense, np.zeros_like(dense)
-    return dense, np.einsum("cw,cw->c", spread(user.take("taste"), query), item_vectors[:, width : 2 * width - 1])
+    return dense, np.einsum(
+        "cw,cw->c", per_candidate(user.take("taste"), query), item_vectors[:, width : 2 * width - 1]
+    )
 
 
 def _listed(found: Found, name: str, rows: Ints, keys: Ints, width: int) -> Floats:
@@ -149,7 +151,7 @@ def _places(user: Found, query: Ints, items: Found) -> Floats:
     """Closeness to the nearest of the user's places, and kernel densities of all of them."""
     if "places" not in user.columns:
         return np.zeros((len(query), len(TERMS["place"])), np.float32)
-    places = spread(user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4), query)
+    places = per_candidate(user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4), query)
     position = item_positions(items)
     apart, weight = np.subtract(places[:, :3], position[..., None], order="C"), places[:, 3]
     squared = np.einsum("cap,cap->cp", apart, apart)

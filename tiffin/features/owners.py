@@ -7,6 +7,6 @@ from numpy.typing import NDArray
 from tiffin.arrays import Ints
 
 
-def spread(values: NDArray[Any], owner: Ints) -> NDArray[Any]:
+def per_candidate(values: NDArray[Any], owner: Ints) -> NDArray[Any]:
     """`values[owner]`, as an operand: the row of a single owner is left to broadcast, and not copied."""
     return values if len(values) == 1 else values.take(owner, axis=0)

@@ -18,8 +18,8 @@ from tiffin.features.examples import Examples
 from tiffin.files import staged
 from tiffin.pipeline.periods import Periods
 from tiffin.progress import stage
-from tiffin.ranker_tf.variants import BASE, Variant, model_folder, variants_of
-from tiffin.workspace import EMBEDDING_FAMILIES, Release, Space, Workspace
+from tiffin.ranker_tf.variants import Variant, variants_of
+from tiffin.workspace import BASE, EMBEDDING_FAMILIES, Release, Space, Workspace
 
 TEST_COLUMNS = ["user_id", "item_id", "timestamp", "business", "clicked", "converted", "baseline_score", "repeat"]
 
@@ -57,7 +57,7 @@ def _scores(release: Release, name: str, variant: Variant, rows: Periods) -> dic
     from tiffin.ranker_tf.serving import Predictor
     from tiffin.ranker_tf.training import new_ranker, train
 
-    folder, config, seed = model_folder(release, name), release.config.ranker, release.seed
+    folder, config, seed = release.model_folder(name), release.config.ranker, release.seed
     if folder.exists():
         return load(folder, release.space)(rows.test)
     training, validation, test = rows.training, rows.validation, rows.test

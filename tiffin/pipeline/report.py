@@ -4,14 +4,14 @@ import pandas as pd
 from pydantic_core import to_json
 
 from tiffin.data import open_log
-from tiffin.evaluation.comparison import BASE, FULL, Comparison
+from tiffin.evaluation.comparison import Comparison
 from tiffin.evaluation.page import render
 from tiffin.evaluation.report import Cost, Report, compile_report
 from tiffin.files import size_of, write_text
 from tiffin.pipeline.predictions import predictions
 from tiffin.ranker_tf.variants import variants_of
 from tiffin.stores.history import histories
-from tiffin.workspace import Family, Space, Workspace
+from tiffin.workspace import BASE, FULL, Family, Space, Workspace
 
 
 def report(workspace: Workspace, release: str | None = None, ablate: bool = False) -> Report:
@@ -23,7 +23,7 @@ def report(workspace: Workspace, release: str | None = None, ablate: bool = Fals
     space = workspace.space(chosen.space)
     files = predictions(workspace, chosen, list(variants_of(space.families)) if ablate else [FULL, BASE])
     comparison = Comparison({variant: pd.read_parquet(path) for variant, path in files.items()})
-    sampled = "impressions" not in open_log(workspace).before(chosen.test_until).has
+    sampled = "impressions" not in open_log(workspace).has
     result = compile_report(
         comparison, chosen, space, {family: _cost(space, family) for family in space.families}, sampled
     )

@@ -10,8 +10,8 @@ from tiffin.pipeline.schedule import split
 from tiffin.progress import say, stage
 from tiffin.ranker_tf.export import export, restore
 from tiffin.ranker_tf.training import new_ranker, train
-from tiffin.ranker_tf.variants import BASE, FULL, Variant, model_folder
-from tiffin.workspace import Release, Workspace
+from tiffin.ranker_tf.variants import Variant
+from tiffin.workspace import BASE, FULL, Release, Workspace
 
 
 def train_ranker(
@@ -42,14 +42,14 @@ def train_ranker(
             validation_from=periods.validation_from, test_from=periods.test_from, test_until=periods.test_until,
         )  # fmt: skip
         rows = Periods(workspace, log, release, parent.validation_from if parent else None)
-        if not model_folder(release).exists():
+        if not release.model_folder().exists():
             training = rows.training
             with stage(f"Training the ranker on {len(training.labels):,} rows"):
                 ranker = (
-                    restore(model_folder(parent)) if parent else new_ranker(training, config.ranker, Variant(), seed)
+                    restore(parent.model_folder()) if parent else new_ranker(training, config.ranker, Variant(), seed)
                 )
                 train(ranker, training, rows.validation, config.ranker, seed)
-                with staged(model_folder(release)) as draft:
+                with staged(release.model_folder()) as draft:
                     export(ranker, chosen.name, draft)
         release.save()
         if twin:

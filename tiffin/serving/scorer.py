@@ -8,9 +8,8 @@ from tiffin.features.assemble import assemble
 from tiffin.features.batch import Batch, Features
 from tiffin.features.examples import Examples
 from tiffin.ranker_tf.export import load, read_blueprint
-from tiffin.ranker_tf.variants import FULL, model_folder
 from tiffin.stores import Source
-from tiffin.workspace import Release, Workspace
+from tiffin.workspace import FULL, Release, Workspace
 
 
 class Scorer:
@@ -22,7 +21,7 @@ class Scorer:
                 f"Release {release.name} was trained on space {release.space}, and cannot score the vectors of "
                 f"space {source.space}. Train a ranker on that space with `tiffin train-ranker --space`."
             )
-        folder = model_folder(release, variant)
+        folder = release.model_folder(variant)
         if not folder.is_dir():
             raise TiffinError(f"Release {release.name} has no model at {folder}.")
         blueprint = read_blueprint(folder)

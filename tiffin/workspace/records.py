@@ -14,6 +14,9 @@ from tiffin.files import write_text
 Family = Literal["counts", "mbgr", "cce", "dce"]
 EMBEDDING_FAMILIES: tuple[Family, ...] = ("mbgr", "cce", "dce")
 
+FULL, BASE = "full", "no_embeddings"
+"""The ranker, and its twin without embeddings."""
+
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -83,3 +86,7 @@ class Release(Record):
     validation_from: datetime
     test_from: datetime
     test_until: datetime
+
+    def model_folder(self, variant: str = FULL) -> Path:
+        """The SavedModel of `FULL`, or once a report has trained it, of `BASE`."""
+        return self.folder / "models" / variant

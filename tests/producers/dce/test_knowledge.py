@@ -63,8 +63,7 @@ def test_a_request_gets_its_exact_entry_else_a_coarser_one_flagged(made):
     one = Batch.of(made.rows[:1])
     for context, level in expected.items():
         resolved = resolve(asking(one, context), made.source)
-        assert resolved.level_name(0) == level
-        assert resolved.missed == ([] if level == "exact" else [context])
+        assert list(LEVELS)[resolved.level[0]] == level
         features = dce_features(replace(one, requests=asking(one, context)), made.source)
         assert features.request["dce_context_level"].tolist() == [[name == level for name in LEVELS]]
         row = keys.index(context_id(context, level))

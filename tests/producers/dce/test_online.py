@@ -13,7 +13,7 @@ from tests.language_jobs import events_since
 from tiffin import clock
 from tiffin.data import open_log
 from tiffin.features.batch import Batch
-from tiffin.features.dce_contexts import CONTEXTS, context_id, exact_context, resolve
+from tiffin.features.dce_contexts import CONTEXTS, LEVELS, context_id, exact_context, resolve
 from tiffin.features.job import Job
 from tiffin.pipeline.fit import fit
 from tiffin.producers.dce import encode_contexts
@@ -111,9 +111,9 @@ def test_a_miss_becomes_a_hit_until_its_entry_expires(live):
         at = np.array([clock.to_micros(clock.now()) + hours * clock.HOUR])
         return resolve(replace(live.request, timestamp=at, **fields), live.source)
 
-    assert resolved(0).missed == [context]
+    assert resolved(0).level[0] > 0
     live.hot.push(CONTEXTS, encode(live, (context, None)), expires_at=clock.to_micros(clock.now()) + clock.HOUR)
-    assert [resolved(hours).level_name(0) for hours in (0, 2)] == ["exact", "area"]
+    assert [list(LEVELS)[resolved(hours).level[0]] for hours in (0, 2)] == ["exact", "area"]
 
 
 def test_calibration_reports_the_hits_of_a_good_model_and_the_false_hits_of_a_low_threshold():
