@@ -8,7 +8,7 @@ from itertools import chain
 from threading import Event
 from typing import Protocol, TypeVar
 
-from kafka import KafkaConsumer, OffsetAndMetadata, TopicPartition
+from kafka import ConsumerRebalanceListener, KafkaConsumer, OffsetAndMetadata, TopicPartition
 from kafka.consumer.fetcher import ConsumerRecord
 from kafka.errors import CommitFailedError, KafkaError, RebalanceInProgressError
 
@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 POLL_SECONDS = 0.25
 BUSY_POLL_SECONDS = 0.05
+REBALANCE_POLL_SECONDS = 1.0
 LAG_SECONDS = 1
 LONGEST_PAUSE_SECONDS = 5.0
 
@@ -43,6 +44,16 @@ class _StoppedInOutage(Exception):
     """The batch stays uncommitted, for the next consumer."""
 
 
+class _Membership(ConsumerRebalanceListener):
+    rebalancing = True
+
+    def on_partitions_revoked(self, revoked: set[TopicPartition]) -> None:
+        self.rebalancing = True
+
+    def on_partitions_assigned(self, assigned: set[TopicPartition]) -> None:
+        self.rebalancing = False
+
+
 class Consumer:
     """At least once: after a kill, whatever was not committed is fetched and applied again."""
 
@@ -50,7 +61,7 @@ class Consumer:
         self._config, self._updates, self._metrics, self._stop = config, updates, metrics, stop
         self._uncommitted: dict[TopicPartition, int] = {}
         self._committed: dict[TopicPartition, int] = {}
-        self._measured = 0.0
+        self._measured, self._membership = 0.0, _Membership()
 
     def run(self) -> None:
         """Until `stop` is set; the batch in hand is then finished and committed."""
@@ -58,6 +69,7 @@ class Consumer:
             with suppress(_StoppedInOutage), ExitStack() as stack:
                 self._kafka: KafkaConsumer = self._retry(lambda: open_consumer(self._config))
                 stack.callback(self._kafka.close, autocommit=False)
+                self._kafka.subscribe([self._config.topic], listener=self._membership)
                 self._dead_letters = self._retry(lambda: open_producer(self._config))
                 stack.callback(self._dead_letters.close, timeout=0)
                 worker = stack.enter_context(ThreadPoolExecutor(1, "updates"))
@@ -69,7 +81,7 @@ class Consumer:
             raise TiffinError(f"Kafka at {', '.join(self._config.brokers)}: {error}") from None
 
     def _take_batch(self, worker: ThreadPoolExecutor) -> None:
-        batch = self._retry(lambda: self._kafka.poll(POLL_SECONDS * 1000))
+        batch = self._poll(POLL_SECONDS)
         for partition, records in batch.items():
             self._committed.setdefault(partition, records[0].offset)
         self._stay_in_group(worker.submit(self._handle, list(chain.from_iterable(batch.values()))))
@@ -77,15 +89,19 @@ class Consumer:
         self._commit()
         self._measure_lag()
 
+    def _poll(self, seconds: float) -> dict[TopicPartition, list[ConsumerRecord]]:
+        """Longer during a rebalance, which kafka-python starts over if it ends between two calls."""
+        seconds = REBALANCE_POLL_SECONDS if self._membership.rebalancing else seconds
+        return self._retry(lambda: self._kafka.poll(seconds * 1000))
+
     def _stay_in_group(self, work: Future[None]) -> None:
         """Keep polling while the models run or a store is down: the group drops a member that does not."""
         wait([work], POLL_SECONDS)
-        # The time is spent inside `poll`, because kafka-python starts a rebalance over if it ends between two calls.
         while not work.done():
             self._measure_lag()
             self._kafka.pause(*self._kafka.assignment())
             # Partitions that a rebalance brings in are not paused yet.
-            for partition, records in self._retry(lambda: self._kafka.poll(BUSY_POLL_SECONDS * 1000)).items():
+            for partition, records in self._poll(BUSY_POLL_SECONDS).items():
                 self._kafka.seek(partition, records[0].offset)
         self._kafka.resume(*self._kafka.paused())
         work.result()

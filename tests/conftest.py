@@ -3,6 +3,8 @@
 import itertools
 import shutil
 
+# Before Feast, which would switch it to a mode in which all of a process's counters of one name share their value.
+import prometheus_client  # noqa: F401
 import pytest
 from hypothesis import settings
 

@@ -53,6 +53,7 @@ def test_two_workers_learn_as_well_as_one_though_one_is_killed(ray_address, make
     shared, untrained, fatal.notes = copy.deepcopy(alone), judge(alone), tmp_path / "judged"
     course = items, Lessons(holdout.early, catalogue, config), EPOCHS
 
+    on_interrupt = signal.getsignal(signal.SIGINT)
     one = train_for(job, alone, *course, job.folder / "one", 0, judge)
     job = replace(job, ray=RayConfig(address=ray_address, workers=2))
     two = train_for(job, shared, *course, job.folder / "two", 0, fatal)
@@ -64,7 +65,7 @@ def test_two_workers_learn_as_well_as_one_though_one_is_killed(ray_address, make
     assert len(set(judges) - {str(os.getpid())}) == 2
     assert len(judges) == len(two) + 1, "only the lost epoch is repeated"
     assert capfd.readouterr().out == ""
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is on_interrupt
 
     with pytest.raises(TiffinError, match=r"has 2 CPUs.*ray\.workers"):
         train_for(replace(job, ray=RayConfig(address=ray_address, workers=3)), shared, *course, job.folder / "three", 0)

@@ -165,7 +165,7 @@ def test_the_consumer_outlasts_a_broker_that_stops_answering():
 
         send_items(config, "before")
         with consuming(config, notebook := Notebook(freeze_once)):
-            eventually(lambda: notebook.metric("retries_total"))
+            eventually(lambda: notebook.messages and notebook.metric("retries_total"))
             broker.send_signal(signal.SIGCONT)
             send_items(config, "after")
             eventually(lambda: "after" in notebook.ids())
