@@ -6,7 +6,7 @@ import signal
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -70,11 +70,10 @@ class _Course:
     judge: Judge | None
 
     def to(self, device: torch.device) -> "_Course":
-        items, judge = Items(*(part.to(device) for part in self.items)), copy.copy(self.judge)
+        items, judge = self.items.to(device), copy.copy(self.judge)
         if judge:
             judge.items = items
-        network = copy.deepcopy(self.network).to(device)
-        return _Course(network, items, self.lessons, self.epochs, self.checkpoint, self.seed, judge)
+        return replace(self, network=copy.deepcopy(self.network).to(device), items=items, judge=judge)
 
     def follow(self, records: Path) -> tuple[bytes, list[float]] | TiffinError:
         """A worker's job. The training's TiffinError is returned, since Ray answers a raised one by trying again."""

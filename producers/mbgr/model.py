@@ -45,7 +45,7 @@ class Encoded:
     meaning: Floats
 
     def to(self, device: torch.device | str) -> Self:
-        return replace(self, items=Items(*(column.to(device) for column in self.items)))
+        return replace(self, items=self.items.to(device))
 
 
 @dataclass(frozen=True)

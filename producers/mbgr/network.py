@@ -29,6 +29,9 @@ class Items(NamedTuple):
     def at(self, index: Tensor) -> "Items":
         return Items(self.codes[index], self.slot[index])
 
+    def to(self, device: torch.device | str) -> "Items":
+        return Items(self.codes.to(device), self.slot.to(device))
+
 
 class Network(nn.Module):
     def __init__(self, config: MbgrConfig, businesses: int, slots: int) -> None:
