@@ -26,7 +26,7 @@ from tiffin.pipeline.run import run
 from tiffin.pipeline.score import score
 from tiffin.pipeline.training_set import training_set
 from tiffin.serving.service import Service
-from tiffin.stores import HotUpdates, OfflineSource, OnlineSource, activate, publish, publish_live, read_view
+from tiffin.stores import HotUpdates, OfflineSource, OnlineSource, activate, publish, publishing_live, read_view
 from tiffin.workspace import Workspace
 
 # Killed with one view's object whole, and most of the next one's sent.
@@ -131,7 +131,8 @@ def test_feast_reads_the_bucket_from_a_moved_workspace(shop, tmp_path):
 
 
 def test_hot_updates_are_served_and_merged_in_the_bucket(shop, prefix):
-    publish_live(*shop, [("items", scores(a=1, b=2))], day(1))
+    with publishing_live(*shop, [("items", scores(a=1, b=2))], day(1)) as (rows, _):
+        assert rows == {"items": 2}
     activate(*shop)
     with HotUpdates(*shop) as hot, OnlineSource(*shop) as source:
         for number in range(1, 18):

@@ -143,3 +143,14 @@ def test_a_bad_update_is_refused_whole(shop, running):
     with pytest.raises(TiffinError, match="more than one row"):
         hot.push("items", scores(a=5).take([0, 0]))
     assert served(shop, source, "ab") == [1, 2]
+
+
+def test_a_snapshot_dated_ahead_supersedes_updates_that_come_before_its_time(shop, running):
+    hot, source = running
+    later = now() + timedelta(hours=1)
+    shop.publish(later, items=scores(a=5, b=2, c=3))
+    source.catch_up()
+    hot.push("items", scores(a=10, b=20))
+    for instant, expected in ((now(), [10, 20, 3]), (later, [5, 20, 3])):
+        for reader in (source, OnlineSource(*shop), OfflineSource(*shop)):
+            assert values(reader, "items", instant, item_id="abc") == expected

@@ -15,7 +15,7 @@ from tiffin.stores import (
     activate,
     part_format,
     publish,
-    publish_live,
+    publishing_live,
     read_view,
     spans,
     spool,
@@ -76,8 +76,8 @@ def test_a_live_snapshot_holds_no_piece_and_supersedes_an_update_that_came_while
         with HotUpdates(*shop) as hot:
             hot.push("users", scores("user_id", u7=9))
 
-    _, servable_at = publish_live(*shop, tables(), day(2))
-    assert values(OfflineSource(*shop), "users", servable_at, user_id=["u7"]) == [1]
+    with publishing_live(*shop, tables(), day(2)) as (_, servable_at):
+        assert values(OfflineSource(*shop), "users", servable_at, user_id=["u7"]) == [1]
     assert read_view(shop.space, "users") == scores("user_id", **state)
 
 

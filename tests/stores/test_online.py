@@ -1,12 +1,15 @@
 from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import numpy as np
 import pytest
 
 from tests.servers import redis_server, use_redis
 from tests.stores.builders import ODD_IDS, answers, day, every_type, scores, stock_values, texts, times, values
+from tiffin.clock import now
 from tiffin.errors import TiffinError
-from tiffin.stores import OfflineSource, OnlineSource, Unreachable, activate, drop, view_table
+from tiffin.stores import OfflineSource, OnlineSource, Unreachable, activate, drop, publishing_live, view_table
+from tiffin.stores.history import History
 
 
 @pytest.mark.parametrize("key", ["user_id", "item_id"])
@@ -156,3 +159,29 @@ def test_an_unusable_online_store_is_named(shop, online_store):
     path.write_text(f"project: tiffin\nprovider: local\nregistry: registry.db\nonline_store: {online_store}\n")
     with pytest.raises(TiffinError, match=r"feature_store\.yaml"):
         OnlineSource(*shop)
+
+
+@pytest.mark.parametrize("key", ["user_id", "item_id"])
+def test_requests_are_answered_while_a_live_snapshot_loads(shop, key, monkeypatch):
+    shop.publish(day(1), rows=scores(key, a=1, b=2))
+    activate(*shop)
+    source, before = OnlineSource(*shop), now()
+    source.catch_up()
+    loading, answered, read = Event(), Event(), History.rows
+
+    def slowly(*arguments):
+        loading.set()
+        assert answered.wait(30), "a request waited for the new snapshot"
+        return read(*arguments)
+
+    with publishing_live(*shop, [("rows", scores(key, a=5, c=3))], day(2)) as (_, servable_at):
+        monkeypatch.setattr(History, "rows", slowly)
+        with ThreadPoolExecutor(1) as pool:
+            caught_up = pool.submit(source.catch_up)
+            assert loading.wait(30)
+            assert values(source, "rows", before, **{key: "abc"}) == [1, 2, None]
+            answered.set()
+            caught_up.result()
+    monkeypatch.delattr(History, "rows")
+    assert values(source, "rows", before, **{key: "abc"}) == [1, 2, None]
+    assert values(source, "rows", servable_at, **{key: "abc"}) == [5, None, 3]

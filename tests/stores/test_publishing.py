@@ -8,7 +8,7 @@ import pytest
 from tests.stores.builders import ODD_IDS, answers, day, every_type, scores, texts, times, values
 from tiffin.clock import now
 from tiffin.errors import TiffinError
-from tiffin.stores import OfflineSource, Ragged, publish, publish_live, read_view, view_table, views
+from tiffin.stores import OfflineSource, Ragged, publish, publishing_live, read_view, view_table, views
 from tiffin.stores.history import LEAD
 
 
@@ -40,8 +40,8 @@ def test_a_live_snapshot_is_stamped_after_its_tables_were_made_and_checked(shop)
         yield "items", scores(a=1)
         made.append(now())
 
-    rows, servable_at = publish_live(*shop, tables(), day(1))
-    assert rows == {"items": 1}
+    with publishing_live(*shop, tables(), day(1)) as (rows, servable_at):
+        assert rows == {"items": 1}
     assert made[0] < servable_at < now() + timedelta(microseconds=LEAD)
     source = OfflineSource(*shop)
     assert [values(source, "items", instant, item_id="a") for instant in (made[0], servable_at)] == [[None], [1]]

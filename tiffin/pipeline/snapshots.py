@@ -2,6 +2,7 @@
 
 import importlib
 import time
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from functools import partial
 from typing import cast
@@ -11,7 +12,7 @@ from tiffin.data import Log
 from tiffin.features.job import Job, Producer
 from tiffin.progress import stage
 from tiffin.spread import Tables
-from tiffin.stores import publish, publish_live, read_view
+from tiffin.stores import publish, publishing_live, read_view
 from tiffin.workspace import EMBEDDING_FAMILIES, Family, Snapshot, Space, Workspace
 
 PRODUCERS: dict[Family, str] = {
@@ -51,25 +52,25 @@ def take_snapshot(
     live = live or any(snapshot.live and snapshot.servable_at > data_until for snapshot in earlier)
 
     seconds: dict[Family, float] = {}
-    with stage(f"Snapshot at {data_until:%Y-%m-%d %H:%M} UTC"):
+    with stage(f"Snapshot at {data_until:%Y-%m-%d %H:%M} UTC"), ExitStack() as stack:
         tables = _tables(workspace, space, log, data_until, language, seconds)
         if live:
-            rows, servable_at = publish_live(workspace, space, tables, data_until)
+            rows, servable_at = stack.enter_context(publishing_live(workspace, space, tables, data_until))
         else:
             on_time = data_until + timedelta(hours=workspace.config.schedule.lag_hours)
             servable_at = max(data_until, min(on_time, clock.now()))
             rows = publish(workspace, space, tables, data_until, servable_at)
-    snapshot = Snapshot(
-        path=space.folder / "snapshots" / f"{clock.to_micros(data_until)}-{clock.to_micros(servable_at)}.json",
-        data_until=data_until,
-        servable_at=servable_at,
-        live=live,
-        log=log.fingerprint,
-        language=language,
-        rows=rows,
-        seconds=seconds,
-    )
-    snapshot.save()
+        snapshot = Snapshot(
+            path=space.folder / "snapshots" / f"{clock.to_micros(data_until)}-{clock.to_micros(servable_at)}.json",
+            data_until=data_until,
+            servable_at=servable_at,
+            live=live,
+            log=log.fingerprint,
+            language=language,
+            rows=rows,
+            seconds=seconds,
+        )
+        snapshot.save()
     return snapshot
 
 

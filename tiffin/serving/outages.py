@@ -25,6 +25,7 @@ class Stores:
     def __init__(self, workspace: Workspace, space: Space) -> None:
         self.space = space
         self.source, self.index = OnlineSource(workspace, space), VectorIndex(workspace, space)
+        self.source.catch_up()
         self.schemas = views(space)
         self.resting_until = {"online_store": 0.0, "milvus": 0.0}
 

@@ -48,9 +48,10 @@ class Releases:
     def prepare(self) -> None:
         """Load what a rollback or a promotion would make live, so that either takes effect at once.
 
-        Also load the live release's new features, before a request needs them.
+        Also load new features, before a request needs them.
         """
-        self.live.stores.source.catch_up()
+        for stores in list(self._stores.values()):
+            stores.source.catch_up()
         before = self._workspace.promotions()[-2:-1]
         version = before, set(self._workspace.state.glob("releases/*/release.json"))
         if version != self._prepared:

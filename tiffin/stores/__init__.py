@@ -12,7 +12,7 @@ from tiffin.stores.hot import HotUpdates
 from tiffin.stores.memory import MemorySource
 from tiffin.stores.offline import OfflineSource
 from tiffin.stores.online import OnlineSource
-from tiffin.stores.publishing import publish, publish_live
+from tiffin.stores.publishing import publish, publishing_live
 from tiffin.stores.repo import copy_feature_repo
 from tiffin.stores.search import Hits, VectorIndex
 from tiffin.stores.whole_views import read_view, views
@@ -33,7 +33,7 @@ __all__ = [
     "copy_feature_repo",
     "drop",
     "publish",
-    "publish_live",
+    "publishing_live",
     "ragged",
     "read_view",
     "require_bucket",

@@ -27,18 +27,20 @@ def as_of(rows: pa.Table, keys: Sequence[str], order: Sequence[str], asked: pa.T
     """For each key in `asked`, the position in `rows` of its newest row at or before its time, or -1.
 
     `order` starts with the rows' timestamp; the rest of it breaks ties. A null key matches nothing. This is DuckDB's
-    ASOF JOIN as one binary search, which takes a fifth of the time because only the history has to be sorted.
+    ASOF JOIN as one binary search among plain integers, which takes a fraction of the time.
     """
     entities = whole(entity_ids(rows, keys)).dictionary_encode()
     owners = entities.indices.fill_null(-2).to_numpy().astype(np.int64)
     askers = _positions(entity_ids(asked, asked.column_names), entities.dictionary)
-    publications, publication = np.unique(micros(rows[order[0]]), return_inverse=True)
-    stride = len(publications) + 1
-    ranked = np.lexsort([*_sort_keys(rows, order), owners])
-    slots = (owners * stride + publication)[ranked]
-    last = np.searchsorted(slots, askers * stride + np.searchsorted(publications, times, side="right")) - 1
-    found = np.append(ranked, -1)[last]
-    return np.where(np.append(owners, -2)[found] == askers, found, -1)
+    ranked, stride = np.lexsort(_sort_keys(rows, order)), len(rows) + 1
+    # By entity and then by rank, after one that no search falls before.
+    slots = np.sort(np.append(owners[ranked] * stride + np.arange(len(rows)), -3 * stride))
+    ends = askers * stride + np.searchsorted(micros(rows[order[0]])[ranked], times, side="right")
+    # Searches in ascending order stay in the processor's cache.
+    ascending, last = np.argsort(ends), np.empty_like(ends)
+    last[ascending] = slots[np.searchsorted(slots, ends[ascending]) - 1]
+    ranks = last - askers * stride
+    return np.append(ranked, -1)[np.maximum(ranks, -1)]
 
 
 def positions_in(rows: pa.Table, among: pa.Table, keys: Sequence[str]) -> Ints:

@@ -1,4 +1,4 @@
-"""A view held in the serving process and kept current with its history."""
+"""A view held whole in the serving process."""
 
 import threading
 from collections.abc import Mapping
@@ -11,9 +11,8 @@ from tiffin.arrays import Ints, Texts, Times
 from tiffin.stores.asof import micros
 from tiffin.stores.columns import TIMESTAMP, to_found
 from tiffin.stores.found import Found, Ragged
-from tiffin.stores.history import CREATED, EXPIRES, KIND, NEVER, REMOVED, History, Kind, Part, Selection, now
+from tiffin.stores.history import CREATED, EXPIRES, KIND, NEVER, REMOVED, History, Kind, Part, Selection
 from tiffin.stores.numbering import Numbering
-from tiffin.stores.watch import Watch
 
 # The two versions that end every chain: the entity did not exist, or only the history knows what it was.
 _ABSENT, _UNKNOWN = 0, 1
@@ -23,16 +22,19 @@ _VERSION = np.dtype([(name, np.int64) for name in ("stamp", "expires", "row", "p
 class ViewCache:
     """The latest snapshot, and every hot update since it was read, as a chain of versions per entity."""
 
-    def __init__(self, history: History, numbering: Numbering) -> None:
-        self._history, self._numbering = history, numbering
-        self._watch, self._lock = Watch(history.folder), threading.Lock()
-        self._since: int | None = None
-        self._follow()
+    def __init__(self, history: History, numbering: Numbering, parts: list[Part]) -> None:
+        self._history, self._numbering, self._lock = history, numbering, threading.Lock()
+        self._newest = np.full(1, _ABSENT)
+        ends = [(-NEVER, NEVER, -1, end, end) for end in (_ABSENT, _UNKNOWN)]
+        self._versions = _Growing(np.array(ends, _VERSION))
+        self._last_stamp, self._first_expiry = -NEVER, NEVER
+        self._arrays: dict[Any, _Growing] = {}
+        self._append(history.snapshot_state(parts), chained=False)
+        self._append(history.hot_state(parts), chained=False)
 
     def lookup(self, times: Times, keys: Mapping[str, Texts]) -> Found | None:
         """None if the answer lies further back than the cache goes."""
         with self._lock:
-            self._follow()
             # Entities that only other views have may lie beyond the array, whose last entry is always _ABSENT.
             chosen = self._newest.take(self._numbering.find(keys), mode="clip")
             versions, found = self._versions.filled, self._found
@@ -43,39 +45,23 @@ class ViewCache:
         chosen = np.where(versions["expires"][chosen] <= times, versions["snapshot"][chosen], chosen)
         return None if (chosen == _UNKNOWN).any() else Found(found.columns, found.lists, versions["row"][chosen])
 
-    def catch_up(self) -> None:
+    def follow(self, parts: list[Part], since: int) -> None:
+        rows = self._history.rows(part for part in parts if part.created > since)
+        rows = rows.where(micros(rows.index[CREATED]) > since)
         with self._lock:
-            self._follow()
+            newest = self._newest.take(self._numbering.find(self._keys(rows)), mode="clip")
+            # A snapshot that is dated ahead of the clock supersedes the updates that come before its time.
+            self._append(
+                rows.where(micros(rows.index[TIMESTAMP]) >= self._versions.filled["stamp"][newest]), chained=True
+            )
 
-    def _follow(self) -> None:
-        if not self._watch.changed() and self._since is not None:
-            return
-        with self._history.reading() as parts:
-            # Whatever fails below, the next look-up starts afresh.
-            since, self._since = self._since, None
-            new = [part for part in parts if since is None or part.created > since]
-            if since is None or not all(part.hot for part in new) or self._snapshot_at > now():
-                self._reload(parts)
-            elif new:
-                rows = self._history.rows(new)
-                self._append(rows.where(micros(rows.index[CREATED]) > since), chained=True)
-            self._since = max((part.created for part in parts), default=0)
-        self._watch.seen()
-
-    def _reload(self, parts: list[Part]) -> None:
-        self._snapshot_at = max((part.last for part in parts if not part.hot), default=0)
-        self._newest = np.full(1, _ABSENT)
-        ends = [(-NEVER, NEVER, -1, end, end) for end in (_ABSENT, _UNKNOWN)]
-        self._versions = _Growing(np.array(ends, _VERSION))
-        self._last_stamp, self._first_expiry = -NEVER, NEVER
-        self._arrays: dict[Any, _Growing] = {}
-        self._append(self._history.snapshot_state(parts), chained=False)
-        self._append(self._history.hot_state(parts), chained=False)
+    def _keys(self, rows: Selection) -> dict[str, Texts]:
+        return {name: rows.index[name].to_numpy() for name in self._history.keys}
 
     def _append(self, rows: Selection, *, chained: bool) -> None:
         """`chained`: no version lies between those held and these, which are in order."""
         index, first = rows.index, len(self._versions.filled)
-        entities = self._numbering.add({name: index[name].to_numpy() for name in self._history.keys})
+        entities = self._numbering.add(self._keys(rows))
         self._newest = np.append(
             self._newest, np.full(max(entities.max(initial=0) + 2 - len(self._newest), 0), _ABSENT)
         )

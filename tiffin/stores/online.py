@@ -3,20 +3,18 @@
 import threading
 from collections import defaultdict
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING
+from functools import partial
 
 from tiffin.arrays import Texts, Times
 from tiffin.stores.cache import ViewCache
 from tiffin.stores.columns import to_found
 from tiffin.stores.found import Found
+from tiffin.stores.handover import Handover
 from tiffin.stores.history import History, Selection, histories
 from tiffin.stores.numbering import Numbering
 from tiffin.stores.offline import Cutoffs, rows_at
 from tiffin.stores.watch import Watch
 from tiffin.workspace import Space, Workspace
-
-if TYPE_CHECKING:
-    from tiffin.stores.stored_view import StoredView
 
 _TIMEOUT_SECONDS = 0.25
 
@@ -34,7 +32,7 @@ class OnlineSource(AbstractContextManager["OnlineSource"]):
         self.space = space.name
         self._space = space
         self._store = online_store(workspace, _TIMEOUT_SECONDS)
-        self._views: dict[str, tuple[History, ViewCache | StoredView]] = {}
+        self._views: dict[str, Handover] = {}
         self._numberings: dict[tuple[str, ...], Numbering] = defaultdict(Numbering)
         self._snapshots, self._lock = Watch(space.folder / "snapshots"), threading.Lock()
         self._cutoffs = Cutoffs(space)
@@ -54,19 +52,18 @@ class OnlineSource(AbstractContextManager["OnlineSource"]):
     def lookup(self, view: str, times: Times, **keys: Texts) -> Found:
         if not self.has(view):
             raise KeyError(view)
-        history, current = self._views[view]
-        return current.lookup(times, keys) or to_found(*rows_at(history, times, keys, Selection.table))
+        current = self._views[view]
+        return current.lookup(times, keys) or to_found(*rows_at(current.history, times, keys, Selection.table))
 
     def data_until(self, times: Times) -> Times:
         self._follow()
         return self._cutoffs.at(times)
 
     def catch_up(self) -> None:
-        """Take in what has been published, which the next look-up would otherwise have to wait for."""
+        """Load what has been published, which a look-up would otherwise wait for. Look-ups go on meanwhile."""
         self._follow()
-        for _, current in list(self._views.values()):
-            if isinstance(current, ViewCache):
-                current.catch_up()
+        for current in list(self._views.values()):
+            current.catch_up()
 
     def _follow(self) -> None:
         """Views and cutoffs come only with snapshots."""
@@ -75,12 +72,13 @@ class OnlineSource(AbstractContextManager["OnlineSource"]):
                 self._cutoffs = Cutoffs(self._space)
                 for history in histories(self._space):
                     if history.view not in self._views:
-                        self._views[history.view] = history, self._open(history)
+                        self._views[history.view] = self._open(history)
                 self._snapshots.seen()
 
-    def _open(self, history: History) -> "ViewCache | StoredView":
+    def _open(self, history: History) -> Handover:
         from tiffin.stores.stored_view import StoredView
 
         if "user_id" in history.keys:
-            return StoredView(history, self._store)
-        return ViewCache(history, self._numberings[tuple(history.keys)])
+            store = self._store  # Not through `self`: a cycle would keep a retired space's views in memory.
+            return Handover(history, lambda parts: StoredView(history, store))
+        return Handover(history, partial(ViewCache, history, self._numberings[tuple(history.keys)]))

@@ -29,6 +29,8 @@ Rows: TypeAlias = Iterator[pa.Table]
 _COVERAGE_FROM = 100
 # A live snapshot is given this many times what writing its parts is expected to take, and microseconds for each view.
 _MARGIN, _WRITING_PER_VIEW = 1.3, 100_000
+# Servers then get microseconds to notice it, and to load each entity beside their requests.
+_NOTICING, _LOADING_PER_ENTITY = 300_000, 10
 
 
 def publish(
@@ -39,29 +41,32 @@ def publish(
     Views that are left out stand as they were. All parts are written aside, and join the history together.
     """
     stamp = to_micros(servable_at)
-    with _staging(space) as folder:
+    with _staging(space) as folder, ExitStack() as turns:
         spools = _stage(workspace, space, tables, folder, stamp)
         _admit(workspace, spools)
-        return _commit(spools, workspace.config.publish, folder, to_micros(data_until), stamp, not_before=0)
+        return _commit(spools, workspace.config.publish, folder, to_micros(data_until), stamp, turns)
 
 
-def publish_live(
+@contextmanager
+def publishing_live(
     workspace: Workspace, space: Space, tables: Pieces, data_until: datetime
-) -> tuple[dict[str, int], datetime]:
-    """`publish`, at the time when serving starts to use the rows, which is also returned.
+) -> Iterator[tuple[dict[str, int], datetime]]:
+    """`publish`, which also yields the time when serving will start to use the rows. Leaving the block waits for it.
 
-    The parts hold that time, so it is chosen once the last table has come, from how long they should take to write.
+    The parts hold that time, so it is chosen once the last table has come, from how long they should take to write
+    and running servers to load. Hot updates of these views wait too, or the snapshot would supersede them.
     """
     until, bucket = to_micros(data_until), workspace.config.publish
-    with _staging(space) as folder:
+    with _staging(space) as folder, ExitStack() as turns:
         spools = _stage(workspace, space, tables, folder, max(now(), until))
         started = now()
         _admit(workspace, spools)
         # Writing goes through the keys again, and does about twice as much with them.
         needed = 2 * (now() - started) + sum(_writing_time(spool, bucket, folder) for spool in spools)
-        due = now() + int(_MARGIN * needed) + _WRITING_PER_VIEW * len(spools)
+        due = now() + int(_MARGIN * needed) + _WRITING_PER_VIEW * len(spools) + _loading_time(spools)
         stamp = max(due + LEAD, until)
-        return _commit(spools, bucket, folder, until, stamp, due), from_micros(stamp)
+        yield _commit(spools, bucket, folder, until, stamp, turns), from_micros(stamp)
+        wait_until(due)
 
 
 @contextmanager
@@ -119,20 +124,26 @@ def _writing_time(spool: Spool, bucket: BucketConfig, folder: Path) -> int:
         return (now() - started) * spool.changed // sum(map(len, sample))
 
 
+def _loading_time(spools: list[Spool]) -> int:
+    """Microseconds. A server reads the users who changed, and all of every other view. None has a new view yet."""
+    served = [spool for spool in spools if spool.history.parts()]
+    entities = sum(spool.changed if "user_id" in spool.history.keys else spool.entities for spool in served)
+    return _NOTICING + _LOADING_PER_ENTITY * entities if served else 0
+
+
 def _commit(
-    spools: list[Spool], bucket: BucketConfig, folder: Path, data_until: int, stamp: int, not_before: int
+    spools: list[Spool], bucket: BucketConfig, folder: Path, data_until: int, stamp: int, turns: ExitStack
 ) -> dict[str, int]:
+    """Other writers of these views are kept out until `turns` is closed."""
     moves = {}
-    with ExitStack() as stack:
-        for spool in spools:
-            history, aside = spool.history, folder / f"{spool.history.view}.parts"
-            stack.enter_context(history.adding())
-            for part, rows in _new_parts(spool, data_until, stamp):
-                history.write(part, rows, bucket, aside)
-                moves[aside / part.name] = history.folder / part.name
-        wait_until(not_before)
-        for written, target in moves.items():
-            written.replace(target)
+    for spool in spools:
+        history, aside = spool.history, folder / f"{spool.history.view}.parts"
+        turns.enter_context(history.adding())
+        for part, rows in _new_parts(spool, data_until, stamp):
+            history.write(part, rows, bucket, aside)
+            moves[aside / part.name] = history.folder / part.name
+    for written, target in moves.items():
+        written.replace(target)
     return {spool.history.view: spool.entities for spool in spools}
 
 

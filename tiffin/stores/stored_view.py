@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,9 +13,8 @@ from tiffin.stores.columns import TIMESTAMP, feature_fields
 from tiffin.stores.encoding import Encoded, decoder, key_prefix, text_key
 from tiffin.stores.feast_engine import BulkStore
 from tiffin.stores.feast_online import encoded_changes, entity_keys, loaded_until
-from tiffin.stores.found import Found, Ragged
-from tiffin.stores.history import History
-from tiffin.stores.watch import Watch
+from tiffin.stores.found import Found, Ragged, Unreachable
+from tiffin.stores.history import History, Part
 
 _HELD_BYTES, _BYTES_PER_ENTRY = 128 << 20, 300
 
@@ -46,9 +46,16 @@ class StoredView:
         fields = feature_fields(history.schema)
         self._lists = {field.name: decoder(field.type) for field in fields if pa.types.is_list(field.type)}
         self._columns = {field.name: decoder(field.type) for field in fields if field.name not in self._lists}
-        self._watch, self._lock = Watch(history.folder), threading.Lock()
-        self._loaded_until = 0
+        self._lock = threading.Lock()
+        self._loaded_until: int | None = None
         self._unloaded = _NOTHING
+        # The first look-up tries again.
+        with suppress(Unreachable):
+            self._not_in_store()
+
+    def follow(self, parts: list[Part], since: int) -> None:
+        with self._lock:
+            self._loaded_until = None
 
     def lookup(self, times: Times, keys: Mapping[str, Texts]) -> Found | None:
         """None if the current row for some key is newer than the request, or is in the history alone."""
@@ -69,21 +76,19 @@ class StoredView:
         return Found(columns, _Lists(self._lists, encoded), index)
 
     def _read(self, keys: list[bytes]) -> list[tuple[int, list[bytes]] | None] | None:
-        unloaded = self._follow()
+        unloaded = self._not_in_store()
         if unloaded.lacks(keys):
             return None
         replies, held = self._store.read(self._name, self._features, keys), unloaded.held
         return [_reply(*held[key]) if key in held else reply for key, reply in zip(keys, replies, strict=True)]
 
-    def _follow(self) -> _Unloaded:
+    def _not_in_store(self) -> _Unloaded:
         with self._lock:
-            changed = self._watch.changed()
-            if changed or self._unloaded.held:
+            if self._loaded_until is None or self._unloaded.held:
                 since = loaded_until(self._store, self._history)
-                if changed or since != self._loaded_until:
+                if since != self._loaded_until:
                     # A store that was never filled would lack the whole view.
                     self._unloaded, self._loaded_until = self._changes(since) if since else _NOTHING, since
-                    self._watch.seen()
             return self._unloaded
 
     def _changes(self, since: int) -> _Unloaded:
