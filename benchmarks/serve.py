@@ -7,8 +7,10 @@ baselines are the same release's ranker without embeddings, and Feast's `get_onl
 import argparse
 import json
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from datetime import timedelta
+from itertools import cycle, takewhile
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +20,11 @@ import pyarrow as pa
 from benchmarks.live_parts import Client, Running, copy_release, percentiles, scratch_workspace, timed
 from tests.kafka_mock import eventually
 from tests.live import query
-from tiffin import clock
 from tiffin.data import Contexts
 from tiffin.features.assemble import assemble
 from tiffin.serving.requests import RankRequest
 from tiffin.serving.service import Service
-from tiffin.stores import OnlineSource, activate_feast, publish, read_view, to_matrix, vectors, views
+from tiffin.stores import OnlineSource, activate_feast, publishing_live, read_view, to_matrix, vectors, views
 from tiffin.stores.history import History
 from tiffin.workspace import BASE, EMBEDDING_FAMILIES, Workspace
 
@@ -35,22 +36,22 @@ Request = dict[str, Any]
 
 
 def enlarge(workspace: Workspace, copies: dict[str, int], random: np.random.Generator) -> None:
-    """Publish a snapshot that has so many `copies` of each item and user."""
+    """Publish a live snapshot that has so many `copies` of each item and user, all with new noise."""
     space = workspace.space()
 
     def tables() -> Iterator[tuple[str, pa.Table]]:
         for view, schema in views(space).items():
             for key in copies.keys() & set(schema.names):
                 table = read_view(space, view)
-                yield view, table
-                for start in range(1, copies[key], 50):
+                for start in range(0, copies[key], 50):
                     numbers = range(start, min(start + 50, copies[key]))
                     yield view, pa.concat_tables([_copy(table, key, number, random) for number in numbers])
 
     last = space.snapshots()[-1]
-    times = {"data_until": last.data_until + timedelta(seconds=1), "servable_at": clock.now()}
-    publish(workspace, space, tables(), **times)
-    last.model_copy(update=times | {"path": last.path.with_name("enlarged.json")}).save()
+    until = last.data_until + timedelta(seconds=1)
+    with publishing_live(workspace, space, tables(), until) as (_, servable_at):
+        path = last.path.with_stem(f"{last.path.stem}-enlarged")
+        last.model_copy(update={"data_until": until, "servable_at": servable_at, "path": path}).save()
     activate_feast(workspace, space)
 
 
@@ -159,8 +160,19 @@ def over_http(workspace: Workspace, requests: list[Request]) -> dict[str, float]
             for name, promotions in (("promote_s", [live, "plain"]), ("rollback_s", [live]))
         }
         failed = sum(caller.exception() is not None for caller in load)
+        refreshing = through_a_refresh(workspace, server.connect(), bodies)
     figures = {"requests_per_s": round(len(bodies) / seconds), **switches, "failed_callers": failed}
-    return percentiles("http", latencies) | figures
+    return percentiles("http", latencies) | figures | refreshing
+
+
+def through_a_refresh(workspace: Workspace, client: Client, bodies: list[bytes]) -> dict[str, float]:
+    """One caller's latency while another process changes every item's and user's vectors."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        refresh = pool.submit(enlarge, workspace, {"item_id": 1, "user_id": 1}, np.random.default_rng(1))
+        meanwhile = takewhile(lambda _: not refresh.done(), cycle(bodies))
+        latencies = [timed(client.call, "/v1/rank", body) for body in meanwhile]
+        refresh.result()
+    return percentiles("refreshing", latencies) | {"refreshing_max_ms": round(1000 * max(latencies))}
 
 
 def switch(workspace: Workspace, client: Client, promotions: list[str], request: Request) -> None:
