@@ -1,6 +1,6 @@
 """The held-out queries answered as retrieval would answer them, through the same views and the same terms."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Self
 
@@ -65,7 +65,7 @@ class Trials:
             own = targets[holdout.business[holdout.target_query] == number]
             pairs, first = np.unique(np.concatenate([retrieved, own, sampled]), return_index=True)
             query, item = np.divmod(pairs, count)
-            terms = score_candidates(askers, asked.searchsorted(query), replace(found.items, index=item)).terms
+            terms = score_candidates(askers, asked.searchsorted(query), found.items.at(item)).terms
             stands_for = np.where(first < len(retrieved) + len(own), 1, max(len(offered) / SAMPLED, 1))
             parts.append((pairs, terms, first < len(retrieved), stands_for.astype(np.float32)))
         pairs, terms, was_retrieved, stands_for = map(np.concatenate, zip(*parts, strict=True))

@@ -17,13 +17,13 @@ def cce_features(batch: Batch, source: Source) -> Features:
     features = Features(candidate={"cce_store": candidates, "cce_store_missing": stores.missing.astype(np.float32)})
 
     def against_candidates(vectors: Floats) -> Floats:
-        return np.einsum("nw,nw->n", per_candidate(vectors, batch.request), candidates)
+        return np.vecdot(per_candidate(vectors, batch.request), candidates)
 
     for view, key in ((USERS, "user_id"), (AREAS, "area_id")):
         if source.has(view):
             found = source.lookup(view, batch.requests.timestamp, **{key: getattr(batch.requests, key)})
             vectors = found.take("vector")
-            lengths = np.sqrt((vectors * vectors).sum(1, keepdims=True))
+            lengths = np.sqrt(np.vecdot(vectors, vectors))[:, None]
             features.request |= {view: vectors, f"{view}_missing": found.missing.astype(np.float32)}
             features.candidate[f"{view}_store_cosine"] = against_candidates(vectors / np.maximum(lengths, 1e-6))
             features.candidate[f"{view}_store_taste"] = against_candidates(found.take("taste"))

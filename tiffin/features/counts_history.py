@@ -74,6 +74,6 @@ def _nearness(batch: Batch, places: Floats, position: Floats) -> Floats:
         weights = per_candidate(weight, request) * (squared > 0) * at[:, 2:]
         for column, radius in enumerate(RADII_KM):
             kernel = np.square(radius**2 / (radius**2 + squared))
-            nearness[start : start + step, column] = np.log1p(10 * np.einsum("np,np->n", kernel, weights))
+            nearness[start : start + step, column] = np.log1p(10 * np.vecdot(kernel, weights))
         nearness[start : start + step, -1] = np.log1p(10 * np.sqrt(((weights > 0) / (squared + 1e-4)).max(axis=1)))
     return nearness

@@ -1,7 +1,5 @@
 """DCE's views as ranker inputs."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from tiffin.arrays import Floats, Ints
@@ -22,7 +20,7 @@ def dce_features(batch: Batch, source: Source) -> Features:
 
     flags = _LEVEL_FLAGS[resolved.level]
     best = resolved.rows[np.arange(len(flags)), resolved.level % len(LEVELS)]
-    entry = replace(resolved.found, index=best)
+    entry = resolved.found.at(best)
     vectors = entry.take("vector")
 
     rows = per_candidate(resolved.rows, batch.request)
@@ -32,13 +30,13 @@ def dce_features(batch: Batch, source: Source) -> Features:
     local, passing = (area - daypart) * has_area, (conditions - daypart) * has_conditions
     lift = np.where(has_exact, exact, daypart + local + passing)
     listed = per_candidate(entry.take("merchants"), batch.request) == merchant[:, None]
-    share = np.einsum("nm,nm->n", listed, per_candidate(entry.take("merchant_shares"), batch.request))
+    share = np.vecdot(listed, per_candidate(entry.take("merchant_shares"), batch.request))
     return Features(
         request={"dce_context": vectors, "dce_context_level": flags[:, :-1], "dce_context_missing": flags[:, -1]},
         candidate={
             "dce_category_lift": np.array([lift, local, passing]).T,
             "dce_category_share": np.sqrt(np.minimum(items.take("share") * np.exp(lift), 1)),
-            "dce_category_cosine": np.einsum("nw,nw->n", per_candidate(vectors, batch.request), items.take("vector")),
+            "dce_category_cosine": np.vecdot(per_candidate(vectors, batch.request), items.take("vector")),
             "dce_merchant_share": np.sqrt(share) * known,
             "dce_item_missing": items.missing.astype(np.float32),
         },

@@ -44,10 +44,10 @@ def mbgr_features(batch: Batch, source: Source) -> Features:
 def _queries(batch: Batch) -> tuple[Ints, Texts, Ints]:
     """The distinct pairs of a request and a business, and for each candidate its pair."""
     businesses = batch.business.tolist()
-    numbers = {business: number for number, business in enumerate(dict.fromkeys(businesses))}
-    if len(numbers) == 1:
+    if businesses and businesses.count(businesses[0]) == len(businesses):
         request = np.arange(len(batch.requests.user_id))
         return request, batch.business[:1].repeat(len(request)), batch.request
+    numbers = {business: number for number, business in enumerate(dict.fromkeys(businesses))}
     pairs = batch.request * len(numbers) + np.fromiter(map(numbers.__getitem__, businesses), np.int64)
     _, first, query = np.unique(pairs, return_index=True, return_inverse=True)
     return batch.request[first], batch.business[first], query

@@ -20,7 +20,7 @@ class Candidates:
     items: Found
 
     def where(self, keep: Flags | Ints) -> Self:
-        items = replace(self.items, index=self.items.index[keep])
+        items = self.items.at(self.items.index[keep])
         return replace(self, query=self.query[keep], item_id=self.item_id[keep], items=items)
 
     def best(self, score: Floats, k: int) -> tuple[Ints, Ints]:
@@ -54,7 +54,7 @@ def gather_candidates(source: Source, askers: Askers, business: str, found: Text
     keep = np.isin(number, item[offered_in == business])
     pairs = np.sort(query[keep] * len(ids) + number[keep])
     query, number = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(len(ids), 1))
-    return Candidates(query, ids[number], replace(items, index=items.index[number]))
+    return Candidates(query, ids[number], items.at(items.index[number]))
 
 
 def _unroll(found: Found, name: str, rows: Ints) -> tuple[Ints, Texts]:

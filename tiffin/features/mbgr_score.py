@@ -58,17 +58,22 @@ class Scored:
 
 def score_candidates(askers: Askers, query: Ints, items: Found) -> Scored:
     """Score key `i` of `items` for `query[i]`. Zero where the item or the business has no row."""
-    terms = np.zeros((len(query), len(TERM_NAMES)), np.float32)
-    score = np.zeros(len(query), np.float32)
-    if askers.business.missing.all():
-        return Scored(terms, score)
+    if askers.business.missing.all() or not len(query):
+        return Scored(np.zeros((len(query), len(TERM_NAMES)), np.float32), np.zeros(len(query), np.float32))
+    if len(query) > PIECE:
+        return _in_pieces(askers, query, items)
     # Every business's row carries the space's one mix.
     mix = Mix.unpack(askers.business.columns["mix"][askers.business.index.max()])
-    known = ~(items.missing | askers.business.missing[query])
-    for start in range(0, len(query), PIECE):
-        piece = slice(start, start + PIECE)
-        terms[piece] = compute_terms(askers, query[piece], Found(items.columns, items.lists, items.index[piece]))
-        score[piece] = mix(terms[piece])
-    if not known.all():
-        terms[~known], score[~known] = 0, 0
+    terms = compute_terms(askers, query, items)
+    score, unknown = mix(terms), items.missing | askers.business.missing[query]
+    if np.count_nonzero(unknown):
+        terms[unknown], score[unknown] = 0, 0
+    return Scored(terms, score)
+
+
+def _in_pieces(askers: Askers, query: Ints, items: Found) -> Scored:
+    terms, score = np.empty((len(query), len(TERM_NAMES)), np.float32), np.empty(len(query), np.float32)
+    for piece in (slice(start, start + PIECE) for start in range(0, len(query), PIECE)):
+        scored = score_candidates(askers, query[piece], items.at(items.index[piece]))
+        terms[piece], score[piece] = scored.terms, scored.score
     return Scored(terms, score)

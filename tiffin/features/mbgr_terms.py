@@ -118,7 +118,7 @@ def compute_terms(askers: Askers, query: Ints, items: Found) -> Floats:
         vectors[:, -len(TERMS["item"]) :],
         np.concatenate([row.take("activity") for row in (user, own, askers.business)], axis=1).take(query, axis=0),
     ]
-    return np.concatenate(blocks, axis=1)
+    return np.concatenate(blocks, axis=1, dtype=np.float32)
 
 
 def _products(askers: Askers, query: Ints, item_vectors: Floats) -> tuple[Floats, Floats]:
@@ -126,13 +126,11 @@ def _products(askers: Askers, query: Ints, item_vectors: Floats) -> tuple[Floats
     vectors, user = askers.vectors(), askers.user
     width = vectors.shape[1]
     # A softmax leaves each query's level free, so the score is taken relative to the business's usual item.
-    usual = np.einsum("qw,qw->q", vectors, askers.business.take("centre"))
-    dense = np.einsum("cw,cw->c", per_candidate(vectors, query), item_vectors[:, :width]) - per_candidate(usual, query)
+    usual = np.vecdot(vectors, askers.business.take("centre"))
+    dense = np.vecdot(per_candidate(vectors, query), item_vectors[:, :width]) - per_candidate(usual, query)
     if "taste" not in user.columns:
         return dense, np.zeros_like(dense)
-    return dense, np.einsum(
-        "cw,cw->c", per_candidate(user.take("taste"), query), item_vectors[:, width : 2 * width - 1]
-    )
+    return dense, np.vecdot(per_candidate(user.take("taste"), query), item_vectors[:, width : 2 * width - 1])
 
 
 def _listed(found: Found, name: str, rows: Ints, keys: Ints, width: int) -> Floats:
@@ -140,9 +138,9 @@ def _listed(found: Found, name: str, rows: Ints, keys: Ints, width: int) -> Floa
     listed = found.lists[f"{name}_key"]
     if not len(listed.values):
         return np.zeros((*keys.shape, width), np.float32)
-    owners = np.arange(len(listed.offsets) - 1) << KEY_BITS
-    held = owners.repeat(listed.offsets[1:] - listed.offsets[:-1]) | listed.values
-    wanted = rows << KEY_BITS | keys
+    held, wanted = listed.values, rows << KEY_BITS | keys
+    if len(listed.offsets) > 2:
+        held = (np.arange(len(listed.offsets) - 1) << KEY_BITS).repeat(np.diff(listed.offsets)) | held
     at = held[:-1].searchsorted(wanted)
     return found.lists[f"{name}_terms"].values.reshape(-1, width).take(at, axis=0) * (held[at] == wanted)[..., None]
 
@@ -154,8 +152,9 @@ def _places(user: Found, query: Ints, items: Found) -> Floats:
     places = per_candidate(user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4), query)
     position = item_positions(items)
     apart, weight = np.subtract(places[:, :3], position[..., None], order="C"), places[:, 3]
-    squared = np.einsum("cap,cap->cp", apart, apart)
-    densities = [soft_log(np.einsum("cp,cp->c", weight, reach**2 / (reach**2 + squared))) for reach in REACHES_KM]
+    apart *= apart
+    squared = apart[:, 0] + apart[:, 1] + apart[:, 2]
+    densities = [soft_log(np.vecdot(weight, reach**2 / (reach**2 + squared))) for reach in REACHES_KM]
     nearest = np.log1p(100 / (squared.min(axis=1) + 1e-3))
     # Unused places and items without coordinates both lie at the Earth's centre.
     return (np.array([nearest, *densities]) * position.any(axis=1)).T

@@ -35,15 +35,16 @@ class ViewCache:
     def lookup(self, times: Times, keys: Mapping[str, Texts]) -> Found | None:
         """None if the answer lies further back than the cache goes."""
         with self._lock:
-            # Entities that only other views have may lie beyond the array, whose last entry is always _ABSENT.
-            chosen = self._newest.take(self._numbering.find(keys), mode="clip")
-            versions, found = self._versions.filled, self._found
-            if times.min(initial=NEVER) >= self._last_stamp and times.max(initial=0) < self._first_expiry:
-                return Found(found.columns, found.lists, versions["row"][chosen])
+            numbers, found = self._numbering.find(keys), self._found
+            lasting = self._first_expiry == NEVER or times.max(initial=0) < self._first_expiry
+            # Entities that only other views have may lie beyond the arrays, whose last entry is always _ABSENT.
+            if lasting and times.min(initial=NEVER) >= self._last_stamp:
+                return found.at(self._newest_rows.take(numbers, mode="clip"))
+            versions, chosen = self._versions.filled, self._newest.take(numbers, mode="clip")
         while (early := versions["stamp"][chosen] > times).any():
             chosen[early] = versions["previous"][chosen[early]]
         chosen = np.where(versions["expires"][chosen] <= times, versions["snapshot"][chosen], chosen)
-        return None if (chosen == _UNKNOWN).any() else Found(found.columns, found.lists, versions["row"][chosen])
+        return None if (chosen == _UNKNOWN).any() else found.at(versions["row"][chosen])
 
     def follow(self, parts: list[Part], since: int) -> None:
         rows = self._history.rows(part for part in parts if part.created > since)
@@ -80,6 +81,7 @@ class ViewCache:
             versions["previous"] = _UNKNOWN
             self._newest[entities] = numbers
         self._versions.extend(versions)
+        self._newest_rows = self._versions.filled["row"][self._newest]
         self._last_stamp = int(versions["stamp"].max(initial=self._last_stamp))
         self._first_expiry = int(versions["expires"].min(initial=self._first_expiry))
         self._hold(rows.present())

@@ -4,7 +4,6 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import accumulate, chain
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -15,7 +14,7 @@ from feast import ValueType
 from feast.protos.feast.types.Value_pb2 import Value
 from feast.type_map import python_values_to_proto_values
 
-from tiffin.arrays import Floats, Ints, Times
+from tiffin.arrays import Ints, Times
 from tiffin.stores.columns import whole
 from tiffin.stores.found import Ragged
 
@@ -33,6 +32,8 @@ _SCALARS = {
 VALUE_TYPES = {ValueType[name]: kind for name, kind in _SCALARS.items()} | {
     ValueType[f"{name}_LIST"]: pa.list_(kind) for name, kind in _SCALARS.items()
 }
+
+_STRING = ValueType.STRING.value
 
 # Protobuf's wire types.
 _VARINT, _FIXED64, _DELIMITED, _FIXED32 = 0, 1, 2, 5
@@ -89,7 +90,7 @@ def key_prefix(names: Sequence[str]) -> bytes:
 def text_key(text: str) -> bytes:
     """One text of an entity key. For the few keys of a request, this is quicker than `encode_keys`."""
     data = text.encode()
-    return struct.pack("<II", ValueType.STRING.value, len(data)) + data
+    return struct.pack("<II", _STRING, len(data)) + data
 
 
 def encode_values(column: pa.Array, kind: ValueType) -> pa.Array:
@@ -124,7 +125,10 @@ def encode_timestamps(seconds: Ints, nanos: Ints, created: Times | None) -> pa.A
 
 
 def decoder(kind: pa.DataType) -> Callable[[Sequence[bytes]], Any]:
-    """What turns values of one of Tiffin's columns into an array, or `Ragged`."""
+    """What turns values of one of Tiffin's columns into an array, or `Ragged`.
+
+    A list's floats are the last bytes of its message, as they lie in memory.
+    """
     nested = pa.types.is_nested(kind)
     field, dtype = _DECODED[kind.value_type if nested else kind]
     read = attrgetter(f"{field}_list_val.val" if nested else f"{field}_val")
@@ -132,24 +136,20 @@ def decoder(kind: pa.DataType) -> Callable[[Sequence[bytes]], Any]:
         return lambda values: np.array([read(Value.FromString(value)) for value in values], dtype)
 
     def lists(values: Sequence[bytes]) -> Ragged:
-        rows = [read(Value.FromString(value)) for value in values]
-        offsets = np.array([0, *accumulate(map(len, rows))])
-        if dtype is np.float32:
-            return Ragged(_packed_floats(values, map(len, rows)), offsets)
-        return Ragged(np.array(list(chain.from_iterable(row[:] for row in rows)), dtype), offsets)
+        items: Any = bytearray() if dtype is np.float32 else []
+        offsets = [0]
+        for value in values:
+            row = read(Value.FromString(value))
+            items += value[len(value) - 4 * len(row) :] if dtype is np.float32 else row[:]
+            offsets.append(offsets[-1] + len(row))
+        return Ragged(np.frombuffer(items, dtype) if dtype is np.float32 else np.array(items, dtype), np.array(offsets))
 
     if not pa.types.is_fixed_size_list(kind):
         return lists
     width = kind.list_size
     if dtype is np.float32:
-        return lambda values: _packed_floats(values, [width] * len(values)).reshape(-1, width)
+        return lambda values: np.ndarray((len(values), width), dtype, b"".join([row[-4 * width :] for row in values]))
     return lambda values: lists(values).values.reshape(-1, width)
-
-
-def _packed_floats(values: Sequence[bytes], counts: Iterable[int]) -> Floats:
-    """A list's floats are the last bytes of its message, as they lie in memory."""
-    tails = [value[len(value) - 4 * count :] for value, count in zip(values, counts, strict=True)]
-    return np.frombuffer(b"".join(tails), np.float32)
 
 
 _DECODED = {pa.float32(): ("float", np.float32), pa.int64(): ("int64", np.int64), pa.string(): ("string", object)}

@@ -1,8 +1,7 @@
 """What a look-up returns, whichever store answered it."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
@@ -24,7 +23,7 @@ class Ragged:
     offsets: Ints
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Found:
     """Rows of a view, each held once however many keys it answers. There may be rows that answer none."""
 
@@ -33,23 +32,26 @@ class Found:
     lists: Mapping[str, Ragged]
     index: Ints
     """For each key asked, its row, or -1."""
+    missing: Flags = field(init=False)
+    _complete: bool = field(init=False)
 
-    @cached_property
-    def missing(self) -> Flags:
-        return self.index < 0
+    def __post_init__(self) -> None:
+        self.missing = self.index < 0
+        self._complete = not np.count_nonzero(self.missing)
 
-    @cached_property
-    def _complete(self) -> bool:
-        return not np.count_nonzero(self.missing)
+    def at(self, index: Ints) -> "Found":
+        """The same rows, as answers to other keys."""
+        return Found(self.columns, self.lists, index)
 
     def take(self, name: str) -> NDArray[Any]:
         """A column's value for each key asked; zero where the key is missing."""
         column = self.columns[name]
+        if self._complete:
+            return column.take(self.index, axis=0)
         if not len(column):
             return np.zeros((len(self.index), *column.shape[1:]), column.dtype)
         values = column.take(self.index, axis=0)
-        if not self._complete:
-            values[self.missing] = 0
+        values[self.missing] = 0
         return values
 
 

@@ -1,7 +1,6 @@
 """Views held in memory, for tests and experiments."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -35,7 +34,7 @@ class MemorySource:
 
     def lookup(self, view: str, times: Times, **keys: Texts) -> Found:
         found, numbering, rows = self._views[view]
-        return replace(found, index=rows[numbering.find(keys)])
+        return found.at(rows[numbering.find(keys)])
 
     def data_until(self, times: Times) -> Times:
         return np.full(len(times), self._until)

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,10 @@ from tiffin.stores.found import Found, Ragged, Unreachable
 from tiffin.stores.history import History, Part
 
 _HELD_BYTES, _BYTES_PER_ENTRY = 128 << 20, 300
+_REMOVED = [b""]
+
+_Decoders: TypeAlias = dict[str, tuple[int, Callable[[list[bytes]], Any]]]
+"""For each feature, its place among a row's values and what decodes it."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,10 @@ class StoredView:
     def __init__(self, history: History, store: BulkStore) -> None:
         self._history, self._store, self._prefix = history, store, key_prefix(history.keys)
         self._name, self._features = history.name, history.features
-        fields = feature_fields(history.schema)
-        self._lists = {field.name: decoder(field.type) for field in fields if pa.types.is_list(field.type)}
-        self._columns = {field.name: decoder(field.type) for field in fields if field.name not in self._lists}
+        self._lists: _Decoders = {}
+        self._columns: _Decoders = {}
+        for at, field in enumerate(feature_fields(history.schema)):
+            (self._lists if pa.types.is_list(field.type) else self._columns)[field.name] = at, decoder(field.type)
         self._lock = threading.Lock()
         self._loaded_until: int | None = None
         self._unloaded = _NOTHING
@@ -59,21 +65,25 @@ class StoredView:
 
     def lookup(self, times: Times, keys: Mapping[str, Texts]) -> Found | None:
         """None if the current row for some key is newer than the request, or is in the history alone."""
-        asked = list(zip(*(keys[name].tolist() for name in self._history.keys), strict=True))
+        asked = list(zip(*[keys[name].tolist() for name in self._history.keys], strict=True))
         distinct = [entity for entity in dict.fromkeys(asked) if None not in entity]
         replies = self._read([self._prefix + b"".join(map(text_key, entity)) for entity in distinct])
         if replies is None:
             return None
-        stored = {entity: reply for entity, reply in zip(distinct, replies, strict=True) if reply}
-        if any(entity in stored and stored[entity][0] > at for entity, at in zip(asked, times.tolist(), strict=True)):
-            return None
-        present = {entity: reply for entity, reply in stored.items() if reply[1][0]}
-        encoded = {name: [values[at] for _, values in present.values()] for at, name in enumerate(self._features)}
-        columns = {name: decode(encoded[name]) for name, decode in self._columns.items()}
-        columns[TIMESTAMP] = np.array([stamp for stamp, _ in present.values()], np.int64)
-        rows = {entity: row for row, entity in enumerate(present)}
-        index = np.array([rows.get(entity, -1) for entity in asked], np.int64)
-        return Found(columns, _Lists(self._lists, encoded), index)
+        stored = dict(zip(distinct, replies, strict=True))
+        rows: dict[tuple[str, ...], int] = {}
+        index, stamps, present = [], [], list[list[bytes]]()
+        for entity, time in zip(asked, times.tolist(), strict=True):
+            stamp, values = stored.get(entity) or (time, _REMOVED)
+            if stamp > time:
+                return None
+            if values[0] and rows.setdefault(entity, len(rows)) == len(present):
+                stamps.append(stamp)
+                present.append(values)
+            index.append(rows.get(entity, -1))
+        columns = {name: decode([values[at] for values in present]) for name, (at, decode) in self._columns.items()}
+        columns[TIMESTAMP] = np.array(stamps, np.int64)
+        return Found(columns, _Lists(self._lists, present), np.array(index, np.int64))
 
     def _read(self, keys: list[bytes]) -> list[tuple[int, list[bytes]] | None] | None:
         unloaded = self._not_in_store()
@@ -108,15 +118,14 @@ class StoredView:
 class _Lists(Mapping[str, Ragged]):
     """Each is decoded when first asked for. Ranking never asks for the lists of IDs, which take the longest."""
 
-    def __init__(
-        self, decoders: Mapping[str, Callable[[list[bytes]], Ragged]], encoded: Mapping[str, list[bytes]]
-    ) -> None:
-        self._decoders, self._encoded = decoders, encoded
+    def __init__(self, decoders: _Decoders, rows: list[list[bytes]]) -> None:
+        self._decoders, self._rows = decoders, rows
         self._decoded: dict[str, Ragged] = {}
 
     def __getitem__(self, name: str) -> Ragged:
         if name not in self._decoded:
-            self._decoded[name] = self._decoders[name](self._encoded[name])
+            at, decode = self._decoders[name]
+            self._decoded[name] = decode([values[at] for values in self._rows])
         return self._decoded[name]
 
     def __iter__(self) -> Iterator[str]:
