@@ -3,15 +3,16 @@
 Joins and de-duplication work on keys, times and row numbers alone. Vectors are read last, and only for the rows chosen.
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tiffin.arrays import Ints
-from tiffin.stores.columns import whole
+from tiffin.stores.gathering import Gathering
 from tiffin.stores.parquet_file import ParquetFile, parquet_file
 from tiffin.stores.spans import SPAN_ROWS, Extent, Keys, Span, spans
 
@@ -62,29 +63,37 @@ class ParquetRows:
 
     def stream(self, rows: Ints, columns: Sequence[str]) -> Iterator[pa.Table]:
         """The given rows, which must ascend, in pieces of bounded size."""
-        for piece, chosen in self._pieces(rows, columns):
-            yield _taken(piece, chosen)
+        for batch, chosen, _ in self._pieces(rows, columns):
+            if len(chosen) == len(batch):
+                yield pa.table(batch)
+            else:
+                gathering = Gathering(batch.schema, np.ones(len(chosen), bool))
+                gathering.add(batch, chosen, np.arange(len(chosen)))
+                yield gathering.table()
 
     def take(self, rows: Ints, columns: Sequence[str]) -> pa.Table:
         """The given rows, in any order and with repeats. Row -1 is all nulls."""
-        distinct, inverse = np.unique(np.append(rows, -1), return_inverse=True)
-        pieces, places, held = [self.schema.empty_table().select(columns)], [np.full(1, -1)], 0
-        for piece, chosen in self._pieces(distinct[1:], columns):
-            # A piece that is mostly wanted is held whole, which saves a copy.
-            if 2 * len(chosen) < len(piece):
-                piece, chosen = _taken(piece, chosen), np.arange(len(chosen))
-            pieces.append(piece)
-            places.append(held + chosen)
-            held += len(piece)
-        return _taken(pa.concat_tables(pieces), np.concatenate(places)[inverse[:-1]])
+        gathering = Gathering(pa.schema(map(self.schema.field, columns)), rows >= 0)
+        order = np.argsort(rows)
 
-    def _pieces(self, rows: Ints, columns: Sequence[str]) -> Iterator[tuple[pa.Table, Ints]]:
-        """Runs of rows, each with the positions in it of those among `rows`."""
-        schema = pa.schema(self.schema.field(name) for name in columns)
+        def read(targets: Ints) -> None:
+            for batch, chosen, some in self._pieces(rows[targets], columns):
+                gathering.add(batch, chosen, targets[some])
+
+        # Each thread gets whole row groups.
+        edges = np.unique(np.searchsorted(rows[order], np.hstack([0, *(starts for _, starts in self._files)])))
+        shares = np.split(order, edges[: -1 : max(1, math.ceil((len(edges) - 1) / pa.cpu_count()))])[1:]
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            list(pool.map(read, shares))
+        return gathering.table()
+
+    def _pieces(self, rows: Ints, columns: Sequence[str]) -> Iterator[tuple[pa.RecordBatch, Ints, slice]]:
+        """Runs of rows, each with the positions in it of some of `rows`, and which of `rows` those are."""
+        schema = pa.schema(map(self.schema.field, columns))
         for start, batch in self._batches(rows, columns):
-            chosen = rows[slice(*np.searchsorted(rows, [start, start + len(batch)]))] - start
-            if len(chosen):
-                yield pa.table(batch).select(columns).cast(schema), chosen
+            some = slice(*np.searchsorted(rows, [start, start + len(batch)]))
+            if len(chosen := rows[some] - start):
+                yield batch.select(columns).cast(schema), chosen, some
 
     def _batches(self, rows: Ints, columns: Sequence[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The row groups that hold any of `rows`, each batch with the number of its first row."""
@@ -97,29 +106,3 @@ class ParquetRows:
                     for batch in reader.iter_batches(BATCH_ROWS, [group], list(columns)):
                         yield start, batch
                         start += len(batch)
-
-
-def _taken(table: pa.Table, positions: Ints) -> pa.Table:
-    if len(positions) == len(table) and np.array_equal(positions, np.arange(len(table))):
-        return table
-    indices = pa.array(positions, mask=positions < 0)
-    columns = [_taken_vectors(column, positions) or column.take(indices) for column in table.columns]
-    return pa.table(columns, table.schema)
-
-
-def _taken_vectors(column: pa.ChunkedArray, positions: Ints) -> pa.Array | None:
-    """Arrow takes from lists an element at a time. Lists of floats that are all as long can be copied as rows."""
-    if not (pa.types.is_list(column.type) and pa.types.is_floating(column.type.value_type)):
-        return None
-    lengths, values = pc.list_value_length(column), pc.list_flatten(column)
-    widths = lengths.drop_null().unique().to_pylist()
-    if len(widths) != 1 or values.null_count or not 0 < widths[0] * len(positions) < 2**31:
-        return None
-    valid = np.asarray(lengths.is_valid())
-    rows = np.append(np.where(valid, np.cumsum(valid) - 1, -1), -1)[positions]
-    present, matrix = rows >= 0, whole(values).to_numpy().reshape(-1, widths[0])
-    offsets = np.append(0, np.cumsum(present) * widths[0]).astype(np.int32)
-    # From Arrow's pool, which reuses its pages. NumPy asks the system for new ones, at more than the cost of the copy.
-    taken = np.frombuffer(pa.allocate_buffer(int(offsets[-1]) * matrix.itemsize), matrix.dtype)
-    matrix.take(rows[present], 0, taken.reshape(-1, widths[0]), mode="clip")
-    return pa.ListArray.from_arrays(offsets, taken, column.type, mask=pa.array(~present))
