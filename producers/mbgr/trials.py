@@ -11,6 +11,7 @@ import pyarrow as pa
 from tiffin.arrays import Flags, Floats, Ints
 from tiffin.clock import from_micros
 from tiffin.features.mbgr_candidates import gather_candidates
+from tiffin.features.mbgr_nearby import Nearby
 from tiffin.features.mbgr_score import score_candidates
 from tiffin.features.mbgr_terms import ITEMS, Askers
 from tiffin.producers.mbgr.catalogue import numbers_in
@@ -47,7 +48,7 @@ class Trials:
         for view, table in chain(shared, UserViews(model, encoded)(holdout.readers)):
             pieces.setdefault(view, []).append(table)
         source = MemorySource({view: pa.concat_tables(pieces[view]) for view in pieces}, from_micros(holdout.cut))
-        vectors = to_matrix(pieces[ITEMS][0]["vector"])
+        vectors, nearby = to_matrix(pieces[ITEMS][0]["vector"]), Nearby(pieces[ITEMS][0])
         random, count = np.random.default_rng(seed), len(catalogue)
         targets = holdout.target_query * count + holdout.target_item
 
@@ -59,7 +60,8 @@ class Trials:
             offered = catalogue.offer_item[(catalogue.offer_business == number) & catalogue.offer_open]
             depth = min(DEPTH, len(offered))
             nearest = faiss.knn(askers.search_vectors(), vectors[offered], depth, faiss.METRIC_INNER_PRODUCT)[1]
-            found = gather_candidates(source, askers, business, catalogue.item_id[offered[nearest]])
+            local = nearby.around(askers.user, business)
+            found = gather_candidates(source, askers, business, catalogue.item_id[offered[nearest]], local)
             retrieved = asked[found.query] * count + found.items.index
             sampled = (asked[:, None] * count + random.choice(offered, (len(asked), SAMPLED))).ravel()
             own = targets[holdout.business[holdout.target_query] == number]

@@ -23,26 +23,27 @@ class Candidates:
         items = self.items.at(self.items.index[keep])
         return replace(self, query=self.query[keep], item_id=self.item_id[keep], items=items)
 
-    def best(self, score: Floats, k: int) -> tuple[Ints, Ints]:
-        """Each query's `k` best candidates in order, and their ranks from 1. Ties go to the smaller item ID."""
-        sizes = np.bincount(self.query)
-        table = np.full((len(sizes), sizes.max(initial=k)), -np.inf, score.dtype)
-        table[np.arange(table.shape[1]) < sizes[:, None]] = score
-        # Sorting is the slow part, so only those that reach their query's k-th score are sorted.
-        chosen = np.flatnonzero(score >= np.partition(table, -k, axis=1)[:, -k].repeat(sizes))
-        chosen = chosen[np.lexsort((-score[chosen], self.query[chosen]))]
-        query = self.query[chosen]
-        rank = np.arange(len(chosen)) - query.searchsorted(query) + 1
-        return chosen[rank <= k], rank[rank <= k]
+
+def best_of(query: Ints, score: Floats, k: int) -> tuple[Ints, Ints]:
+    """Each query's `k` best entries in order, and their ranks from 1. `query` ascends, and ties go to the earlier."""
+    sizes = np.bincount(query)
+    table = np.full((len(sizes), sizes.max(initial=k)), -np.inf, score.dtype)
+    table[np.arange(table.shape[1]) < sizes[:, None]] = score
+    # Sorting is the slow part, so only those that reach their query's k-th score are sorted.
+    chosen = np.flatnonzero(score >= np.partition(table, -k, axis=1)[:, -k].repeat(sizes))
+    chosen = chosen[np.lexsort((-score[chosen], query[chosen]))]
+    query = query[chosen]
+    rank = np.arange(len(chosen)) - query.searchsorted(query) + 1
+    return chosen[rank <= k], rank[rank <= k]
 
 
-def gather_candidates(source: Source, askers: Askers, business: str, found: Texts) -> Candidates:
+def gather_candidates(source: Source, askers: Askers, business: str, *found: Texts) -> Candidates:
     """Join `found` with the user's history, its neighbours and the business's popular items; keep what is on offer.
 
-    The queries share one business and one time. `found` is (queries, n), padded with None.
+    The queries share one business and one time. Each of `found` is (queries, n), padded with None.
     """
     parts = [
-        (np.arange(len(found)).repeat(found.shape[1]), found.ravel()),
+        *((np.arange(len(ids)).repeat(ids.shape[1]), ids.ravel()) for ids in found),
         _unroll(askers.user, "seen_id", askers.user.index),
         _unroll(askers.user_business, "near_id", askers.user_business.index),
         _unroll(askers.business, "popular_id", askers.business.index),

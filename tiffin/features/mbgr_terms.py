@@ -57,6 +57,15 @@ def item_positions(items: Found) -> Floats:
     return np.array([items.take(axis) for axis in "xyz"]).T
 
 
+def places_of(users: Found) -> Floats:
+    """(keys, 4, places): x, y, z and the weight of each user's main places."""
+    return users.take("places").reshape(len(users.index), 4, users.columns["places"].shape[1] // 4)
+
+
+def closeness(squared_km: Floats, reach_km: float) -> Floats:
+    return reach_km**2 / (reach_km**2 + squared_km)
+
+
 def soft_log(weight: Floats) -> Floats:
     """A logarithm that is 0 at 0 and still tells small decayed counts apart."""
     return np.log1p(20 * weight)
@@ -149,12 +158,12 @@ def _places(user: Found, query: Ints, items: Found) -> Floats:
     """Closeness to the nearest of the user's places, and kernel densities of all of them."""
     if "places" not in user.columns:
         return np.zeros((len(query), len(TERMS["place"])), np.float32)
-    places = per_candidate(user.take("places").reshape(len(user.index), 4, user.columns["places"].shape[1] // 4), query)
+    places = per_candidate(places_of(user), query)
     position = item_positions(items)
     apart, weight = np.subtract(places[:, :3], position[..., None], order="C"), places[:, 3]
     apart *= apart
     squared = apart[:, 0] + apart[:, 1] + apart[:, 2]
-    densities = [soft_log(np.vecdot(weight, reach**2 / (reach**2 + squared))) for reach in REACHES_KM]
+    densities = [soft_log(np.vecdot(weight, closeness(squared, reach))) for reach in REACHES_KM]
     nearest = np.log1p(100 / (squared.min(axis=1) + 1e-3))
     # Unused places and items without coordinates both lie at the Earth's centre.
     return (np.array([nearest, *densities]) * position.any(axis=1)).T

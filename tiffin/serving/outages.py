@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from tiffin.arrays import Floats, Texts, Times
+from tiffin.features.mbgr_nearby import Nearby
 from tiffin.progress import say
 from tiffin.stores import Found, Hits, OnlineSource, Unreachable, VectorIndex, views
 from tiffin.stores.columns import TIMESTAMP, key_names, to_found
+from tiffin.stores.watch import Watch
 from tiffin.workspace import Space, Workspace
 
 T = TypeVar("T")
@@ -25,9 +27,18 @@ class Stores:
     def __init__(self, workspace: Workspace, space: Space) -> None:
         self.space = space
         self.source, self.index = OnlineSource(workspace, space), VectorIndex(workspace, space)
-        self.source.catch_up()
+        self._snapshots = Watch(space.folder / "snapshots")
+        self.nearby = Nearby(None)
+        self.catch_up()
         self.schemas = views(space)
         self.resting_until = {"online_store": 0.0, "milvus": 0.0}
+
+    def catch_up(self) -> None:
+        """Load what has been published, while requests go on."""
+        self.source.catch_up()
+        if self._snapshots.changed():
+            self.nearby = Nearby.read(self.space)
+            self._snapshots.seen()
 
     def close(self) -> None:
         self.source.close()

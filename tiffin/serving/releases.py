@@ -51,7 +51,7 @@ class Releases:
         Also load new features, before a request needs them.
         """
         for stores in list(self._stores.values()):
-            stores.source.catch_up()
+            stores.catch_up()
         before = self._workspace.promotions()[-2:-1]
         version = before, set(self._workspace.state.glob("releases/*/release.json"))
         if version != self._prepared:

@@ -1,4 +1,4 @@
-"""MBGR's retrieval channel: Milvus candidates, joined with the user's own items and rescored exactly."""
+"""MBGR's retrieval channel: Milvus candidates, joined with the user's own and nearby items and rescored exactly."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,8 @@ import pyarrow as pa
 from tiffin import clock
 from tiffin.arrays import Flags, Ints, Texts
 from tiffin.errors import TiffinError
-from tiffin.features.mbgr_candidates import gather_candidates
+from tiffin.features.mbgr_candidates import best_of, gather_candidates
+from tiffin.features.mbgr_nearby import Nearby
 from tiffin.features.mbgr_score import score_candidates
 from tiffin.features.mbgr_terms import ITEMS, TERM_NAMES, Askers, item_positions, position_of
 from tiffin.stores import Found, Source, VectorIndex
@@ -57,10 +58,10 @@ class Scope:
 class Retriever:
     """Answers (user, business) queries from one space. Needs no PyTorch."""
 
-    def __init__(self, space: Space, source: Source, index: VectorIndex) -> None:
+    def __init__(self, space: Space, source: Source, index: VectorIndex, nearby: Nearby | None = None) -> None:
         if "mbgr" not in space.families:
             raise TiffinError(f"Space {space.name} was fitted without MBGR. Run `tiffin fit --only mbgr`.")
-        self._source, self._index = source, index
+        self._source, self._index, self._nearby = source, index, nearby or Nearby.read(space)
         self._depth = space.config.mbgr.candidates
 
     def recommend(
@@ -89,12 +90,13 @@ class Retriever:
         return pa.concat_tables(answers).sort_by([("query", "ascending"), ("rank", "ascending")])
 
     def _answer(self, askers: Askers, hits: Texts, rows: Ints, scope: Scope, k: int) -> pa.Table:
-        candidates = gather_candidates(self._source, askers, scope.business, hits)
+        local = self._nearby.around(askers.user, scope.business)
+        candidates = gather_candidates(self._source, askers, scope.business, hits, local)
         candidates = candidates.where(scope.holds(candidates.items))
         scored = score_candidates(askers, candidates.query, candidates.items)
         fallback = askers.user.missing[candidates.query]
         score = np.where(fallback, scored.terms[:, TERM_NAMES.index("popular_30d")], scored.score)
-        best, rank = candidates.best(score, k)
+        best, rank = best_of(candidates.query, score, k)
         columns = [rows[candidates.query[best]], candidates.item_id[best], rank, score[best], fallback[best]]
         return pa.table(columns, schema=ANSWERS)
 

@@ -82,7 +82,7 @@ class Service:
         started, asked = time.perf_counter(), RecommendRequest.read(request, self._config.events.columns)
         loaded, closed = self._releases.get(asked.release), self._catalogue.closed
         query, reader = asked.describe(self._catalogue.contexts), Reader(loaded.stores)
-        retriever = Retriever(loaded.stores.space, reader, cast(VectorIndex, reader))
+        retriever = Retriever(loaded.stores.space, reader, cast(VectorIndex, reader), loaded.stores.nearby)
 
         # A space learns of a closure from the consumer, which comes to it only after a promotion or a rollback.
         for k in (asked.k, min(asked.k + len(closed), MAX_K)):

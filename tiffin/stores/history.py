@@ -106,8 +106,8 @@ class Selection:
     def present(self) -> "Selection":
         return self.where(~self.index[REMOVED].to_numpy())
 
-    def table(self) -> pa.Table:
-        return self.files.take(self.index[ROW].to_numpy(), self.files.schema.names)
+    def table(self, columns: Sequence[str] | None = None) -> pa.Table:
+        return self.files.take(self.index[ROW].to_numpy(), columns or self.files.schema.names)
 
     def stream(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         return self.files.stream(self.index[ROW].to_numpy(), columns or self.files.schema.names)

@@ -1,5 +1,6 @@
 """A space's views as plain schemas and tables, for those that fit in memory."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import pyarrow as pa
@@ -14,7 +15,9 @@ def views(space: Space) -> dict[str, pa.Schema]:
     return {history.view: history.schema for history in histories(space)}
 
 
-def read_view(space: Space, view: str, until: datetime | None = None) -> pa.Table | None:
+def read_view(
+    space: Space, view: str, until: datetime | None = None, columns: Sequence[str] | None = None
+) -> pa.Table | None:
     """A view as the latest snapshot with a cutoff before `until` left it, ordered by key and without hot updates."""
     history = History(space, view)
     if not history.exists():
@@ -24,5 +27,6 @@ def read_view(space: Space, view: str, until: datetime | None = None) -> pa.Tabl
         earlier = [(part.data_until, part.last) for part in parts if not part.hot and part.data_until < limit]
         if not earlier:
             return None
-        rows = history.snapshot_state(parts, max(earlier)[1]).present().table()
-    return history.published(rows).sort_by([(name, "ascending") for name in history.keys]).combine_chunks()
+        schema = pa.schema(map(history.schema.field, [*history.keys, *columns])) if columns else history.schema
+        rows = history.snapshot_state(parts, max(earlier)[1]).present().table(schema.names)
+    return rows.cast(schema).sort_by([(name, "ascending") for name in history.keys]).combine_chunks()
