@@ -12,12 +12,14 @@ from tests.producers.mbgr.logs import SMALL, START, towns
 from tiffin import clock
 from tiffin.data import Contexts
 from tiffin.errors import TiffinError
+from tiffin.features.mbgr_nearby import Nearby
 from tiffin.features.mbgr_score import score_candidates
-from tiffin.features.mbgr_terms import ITEMS, Askers, position_of
+from tiffin.features.mbgr_terms import ITEMS, USERS, Askers, position_of
 from tiffin.pipeline.fit import fit
 from tiffin.pipeline.init import init
 from tiffin.serving.retrieval import QUERIES_AT_ONCE, Retriever
 from tiffin.stores import OnlineSource, VectorIndex
+from tiffin.workspace import Workspace
 
 CHAIN = 'chain\'s "business"'
 
@@ -84,6 +86,12 @@ def test_a_closed_item_is_never_returned_even_to_its_regulars(shop):
 def test_an_item_without_clicks_is_retrieved_and_sooner_in_its_own_town(shop):
     local, distant = (shop.ask(user, "food", k=200).set_index("item_id")["rank"]["fresh"] for user in ("u1", "u5"))
     assert local < distant
+
+
+def test_an_item_without_clicks_is_a_candidate_in_its_own_town_whatever_milvus_finds(shop):
+    users = shop.source.lookup(USERS, np.full(2, clock.to_micros(clock.now())), user_id=np.array(["u1", "u0"], object))
+    local, other = Nearby.read(Workspace(shop.root).space()).around(users, "food")
+    assert "fresh" in local and "fresh" not in other and "s8" not in other
 
 
 def test_an_unknown_user_gets_flagged_popular_items(shop):
