@@ -136,16 +136,21 @@ def decoder(kind: pa.DataType) -> Callable[[Sequence[bytes]], Any]:
         return lambda values: np.array([read(Value.FromString(value)) for value in values], dtype)
 
     def lists(values: Sequence[bytes]) -> Ragged:
-        items: Any = bytearray() if dtype is np.float32 else []
-        offsets = [0]
+        items, offsets = [], [0]
         for value in values:
-            row = read(Value.FromString(value))
-            items += value[len(value) - 4 * len(row) :] if dtype is np.float32 else row[:]
-            offsets.append(offsets[-1] + len(row))
-        return Ragged(np.frombuffer(items, dtype) if dtype is np.float32 else np.array(items, dtype), np.array(offsets))
+            items += read(Value.FromString(value))[:]
+            offsets.append(len(items))
+        return Ragged(np.array(items, dtype), np.array(offsets))
+
+    def float_lists(values: Sequence[bytes]) -> Ragged:
+        packed, offsets = bytearray(), [0]
+        for value in values:
+            packed += value[len(value) - 4 * len(read(Value.FromString(value))) :]
+            offsets.append(len(packed) // 4)
+        return Ragged(np.frombuffer(packed, dtype), np.array(offsets))
 
     if not pa.types.is_fixed_size_list(kind):
-        return lists
+        return float_lists if dtype is np.float32 else lists
     width = kind.list_size
     if dtype is np.float32:
         return lambda values: np.ndarray((len(values), width), dtype, b"".join([row[-4 * width :] for row in values]))

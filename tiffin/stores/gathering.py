@@ -32,8 +32,12 @@ class Gathering:
 
     def add(self, batch: pa.RecordBatch, source: Ints, target: Ints) -> None:
         """Row `source[i]` of the batch is row `target[i]` of the table. `source` must not descend."""
+        first = np.diff(source, prepend=-1) > 0
+        distinct, repeats = source[first], np.cumsum(first) - 1
         for column, values in zip(self._columns, batch.columns, strict=True):
-            column.add(_Piece(values, source, target))
+            if not column.place(_Piece(values, source, target)):
+                wanted = values if len(distinct) == len(values) else values.take(distinct)
+                column.waiting.append(_Piece(wanted, repeats, target))
 
     def table(self) -> pa.Table:
         return pa.table([column.whole() for column in self._columns], self._schema)
@@ -44,27 +48,21 @@ class _Column:
 
     def __init__(self, kind: pa.DataType, wanted: Flags, slots: Ints) -> None:
         self._kind, self._wanted, self._slots = kind, wanted, slots
-        self._waiting: list[_Piece] = []
+        self.waiting: list[_Piece] = []
         self._matrix: NDArray[Any] | None = None
         self._placed, self._lock = np.zeros(len(wanted), bool), threading.Lock()
 
-    def add(self, piece: _Piece) -> None:
-        if not self._place(piece):
-            first = np.diff(piece.source, prepend=-1) > 0
-            values = piece.values if first.sum() == len(piece.values) else piece.values.take(piece.source[first])
-            self._waiting.append(_Piece(values, np.cumsum(first) - 1, piece.target))
-
     def whole(self) -> pa.Array | pa.ChunkedArray:
         if self._matrix is None:
-            return self._joined(self._waiting)
-        others = [piece for piece in self._waiting if not self._place(piece)]
+            return self._joined(self.waiting)
+        others = [piece for piece in self.waiting if not self.place(piece)]
         filled = self._placed[self._wanted]
         matrix = self._matrix if filled.all() else self._matrix[filled]
         offsets = np.append(0, np.cumsum(self._placed) * matrix.shape[1]).astype(np.int32)
         vectors = pa.ListArray.from_arrays(offsets, matrix.ravel(), self._kind, mask=pa.array(~self._placed))
         return pc.coalesce(vectors, self._joined(others)) if others else vectors
 
-    def _place(self, piece: _Piece) -> bool:
+    def place(self, piece: _Piece) -> bool:
         """False unless the piece holds vectors as wide as the column's."""
         if not (pa.types.is_list(self._kind) and pa.types.is_floating(self._kind.value_type)):
             return False
@@ -77,8 +75,8 @@ class _Column:
         if matrix is None or matrix.shape[1] != widths[0]:
             return False
         valid = np.asarray(lengths.is_valid())
-        source, target = piece.source[valid[piece.source]], piece.target[valid[piece.source]]
-        rows = (np.cumsum(valid) - 1)[source]
+        present = valid[piece.source]
+        rows, target = (np.cumsum(valid) - 1)[piece.source[present]], piece.target[present]
         # In steps, so that many repeats of a few rows need no second copy of the result.
         for step in (slice(start, start + _STEP) for start in range(0, len(rows), _STEP)):
             matrix[self._slots[target[step]]] = vectors.take(rows[step], 0)

@@ -234,9 +234,10 @@ class History:
         given = defaults | dict(zip(rows.column_names, rows.columns, strict=True)) | values
         return pa.table([_repeated(given.get(field.name), field.type, len(rows)) for field in self.stored], self.stored)
 
-    def published(self, rows: pa.Table) -> pa.Table:
-        """Rows that are not removals, in the view's own schema."""
-        return rows.select(self.schema.names).cast(self.schema)
+    def published(self, rows: pa.Table, columns: Sequence[str] | None = None) -> pa.Table:
+        """Rows that are not removals, in the view's own schema or those `columns` of it."""
+        schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
+        return rows.select(schema.names).cast(schema)
 
     def write(self, part: Part, pieces: Iterable[pa.Table], bucket: BucketConfig, folder: Path | None = None) -> None:
         """While `adding`: into the history, or into a `folder` from which the caller moves it there."""

@@ -27,6 +27,6 @@ def read_view(
         earlier = [(part.data_until, part.last) for part in parts if not part.hot and part.data_until < limit]
         if not earlier:
             return None
-        schema = pa.schema(map(history.schema.field, [*history.keys, *columns])) if columns else history.schema
-        rows = history.snapshot_state(parts, max(earlier)[1]).present().table(schema.names)
-    return rows.cast(schema).sort_by([(name, "ascending") for name in history.keys]).combine_chunks()
+        names = [*history.keys, *columns] if columns else None
+        rows = history.snapshot_state(parts, max(earlier)[1]).present().table(names)
+    return history.published(rows, names).sort_by([(name, "ascending") for name in history.keys]).combine_chunks()
